@@ -9,8 +9,7 @@ use tidepool::spark::{application, driver, is_plain_id, worker};
 
 /// The reply as each version of Spark gave it.
 fn recorded(name: &str) -> [Vec<u8>; 2] {
-    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/spark-replies");
-    ["3.5.10", "4.3.0"].map(|version| std::fs::read(format!("{root}/{version}/{name}")).unwrap())
+    tidepool_testkit::recordings(name).map(String::into_bytes)
 }
 
 fn pages(name: &str) -> [application::Page; 2] {

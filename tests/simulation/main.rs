@@ -19,18 +19,16 @@ mod apply;
 mod chaos;
 mod kube;
 mod kubelet;
-#[path = "../model/mod.rs"]
-pub mod model;
 mod observe;
 mod operator;
 mod promises;
-mod recorded;
 mod world;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
+use tidepool_testkit::model;
 use world::{Mutation, World};
 
 fn seeds() -> Range<u64> {

@@ -1,7 +1,7 @@
 //! What a test can see of its world, and ways to wait for it.
 
-use super::World;
 use super::state::State;
+use super::{World, condition};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{DynamicObject, ListParams};
@@ -21,12 +21,6 @@ pub fn label<'a>(pod: &'a Pod, key: &str) -> &'a str {
 
 pub fn pod_ip(pod: &Pod) -> &str {
     pod.status.as_ref().and_then(|status| status.pod_ip.as_deref()).unwrap_or_default()
-}
-
-/// The condition of this type in a status, or null.
-pub fn condition(status: &Value, kind: &str) -> Value {
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == kind).cloned().unwrap_or_default()
 }
 
 impl World {

@@ -1,7 +1,7 @@
 //! A world for the real operator and a real API server, in which nodes, kubelets and Spark are simulated.
 //!
 //! ```text
-//! operator ─▶ proxy ─▶ API server ◀─▶ kubelet ─starts─▶ masters and workers (tests/model, over HTTP)
+//! operator ─▶ proxy ─▶ API server ◀─▶ kubelet ─starts─▶ masters and workers (testkit's model, over HTTP)
 //!     └──────────────────────────────────────────────────▲
 //! ```
 //!
@@ -12,18 +12,17 @@
 mod daemon;
 mod inspect;
 mod kubelet;
-#[path = "../../../tests/model/mod.rs"]
-pub mod model;
 mod nodes;
 mod operator;
 mod proxy;
 mod state;
 
 pub use daemon::Fault;
-pub use inspect::{condition, label, pod_ip};
+pub use inspect::{label, pod_ip};
 pub use kubelet::{Fate, SELF_SCHEDULED};
 pub use operator::Operator;
 pub use proxy::{Proxy, Request};
+pub use tidepool_testkit::{condition, merged, model};
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
@@ -74,12 +73,7 @@ impl World {
             "master": {"podTemplate": template},
             "autoscaler": {"period": "500ms", "window": "2s"},
         });
-        json!({
-            "apiVersion": "tidepool.dev/v1alpha1",
-            "kind": "Cluster",
-            "metadata": {"name": name, "namespace": self.namespace},
-            "spec": merged(base, spec),
-        })
+        tidepool_testkit::cluster(&self.namespace, name, merged(base, spec))
     }
 
     /// Creates the Cluster that [`World::manifest`] describes, or replaces its whole spec.
@@ -128,16 +122,4 @@ impl Drop for World {
         }
         self.state.stop();
     }
-}
-
-/// A JSON merge patch.
-pub fn merged(base: Value, patch: Value) -> Value {
-    let (Value::Object(mut fields), Value::Object(changes)) = (base, patch.clone()) else { return patch };
-    for (key, change) in changes {
-        let old = fields.remove(&key).unwrap_or_default();
-        if !change.is_null() {
-            fields.insert(key, merged(old, change));
-        }
-    }
-    Value::Object(fields)
 }

@@ -10,11 +10,6 @@ fn refusal(text: &str) -> String {
     format!("{:#}", Trace::parse(text.as_bytes()).expect_err(text))
 }
 
-fn reply(name: &str) -> String {
-    std::fs::read_to_string(format!("{}/tests/fixtures/spark-replies/{name}", env!("CARGO_MANIFEST_DIR")))
-        .unwrap()
-}
-
 #[test]
 fn a_csv_means_the_same_however_it_was_saved() {
     for text in [
@@ -82,11 +77,11 @@ fn a_file_that_is_no_trace_is_told_what_is_missing() {
         ("submit,cores,duration\n\n", "there are no jobs below the header on line 1"),
         ("submit,cores,duration,job\n0,4,60,\"a\n9,4,60,b\n", "line 2: a quote is not closed"),
         ("PK\x03\x04", "this is a workbook"),
-        (&reply("4.3.0/starting-up.html"), "this is an HTML page"),
-        (&reply("4.3.0/worker-running.json"), "this is not the whole reply"),
-        (&reply("4.3.0/many-completed.json")[..5000], "this is not the whole reply"),
-        (&reply("4.3.0/empty.json"), "this reply has too little to go on"),
-        (&reply("3.5.10/waiting-app.json"), "this reply has too little to go on"),
+        (&tidepool_testkit::recording("4.3.0/starting-up.html"), "this is an HTML page"),
+        (&tidepool_testkit::recording("4.3.0/worker-running.json"), "this is not the whole reply"),
+        (&tidepool_testkit::recording("4.3.0/many-completed.json")[..5000], "this is not the whole reply"),
+        (&tidepool_testkit::recording("4.3.0/empty.json"), "this reply has too little to go on"),
+        (&tidepool_testkit::recording("3.5.10/waiting-app.json"), "this reply has too little to go on"),
     ] {
         assert!(refusal(text).starts_with(cause), "{}", refusal(text));
     }
@@ -94,7 +89,7 @@ fn a_file_that_is_no_trace_is_told_what_is_missing() {
 
 #[test]
 fn a_masters_reply_gives_its_finished_applications_and_says_what_it_left_out() {
-    let trace = Trace::parse(reply("4.3.0/cluster-driver.json").as_bytes()).unwrap();
+    let trace = Trace::parse(tidepool_testkit::recording("4.3.0/cluster-driver.json").as_bytes()).unwrap();
     assert_eq!(trace.jobs.len(), 3);
     assert_eq!(trace.jobs[0], Job { submit: 1_798_186_491, cores: 4, duration: 35 });
     assert!(trace.notes[1].starts_with("left out 1 of 4 finished"), "{:?}", trace.notes);

@@ -1,15 +1,10 @@
 //! The model, put through what real masters went through, must say what they said.
 
-use crate::model::{App, Spark};
-use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-fn recordings(name: &str) -> [String; 2] {
-    ["3.5.10", "4.3.0"].map(|version| {
-        let path = format!("{}/tests/fixtures/spark-replies/{version}/{name}", env!("CARGO_MANIFEST_DIR"));
-        std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path}: {error}"))
-    })
-}
+use serde_json::{Value, json};
+use tidepool_testkit::model::{App, Spark};
+use tidepool_testkit::recordings;
 
 fn parse(text: &str) -> Value {
     serde_json::from_str(text).expect("JSON")

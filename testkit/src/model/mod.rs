@@ -2,7 +2,7 @@
 //!
 //! The model keeps two sets of books, because the faults that matter live in the gap between them:
 //! what really runs ([`Worker`], [`Executor`]), and what the master believes ([`Listing`]).
-//! `tests/simulation/recorded.rs` holds its replies against those of real masters.
+//! `tests/recorded.rs` holds its replies against those of real masters.
 
 mod application;
 mod master;
