@@ -1,10 +1,20 @@
-//! The command line, with a file for each verb.
+//! The command line, with a file or a folder for each verb.
 
-mod connect;
+mod agent;
+mod completions;
 mod crds;
-mod insight;
-mod jvm;
+mod logs;
 mod operator;
+mod profile;
+mod simulate;
+mod status;
+mod top;
+
+// What the verbs share.
+mod agents;
+mod connect;
+mod output;
+mod units;
 
 use clap::{Parser, Subcommand};
 
@@ -24,10 +34,21 @@ enum Verb {
     Operator(operator::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
-    #[command(flatten)]
-    Insight(insight::Verb),
-    #[command(flatten)]
-    Jvm(jvm::Verb),
+    /// Explain why applications wait and why workers stay
+    Status(status::Args),
+    /// Replay a trace of jobs through the autoscaler and models of its peers, and compare cost and delay
+    Simulate(simulate::Args),
+    /// Print a shell's completion script, as in: source <(tidepool completions bash)
+    #[command(alias = "completion")]
+    Completions { shell: clap_complete::Shell },
+    /// Show CPU, memory, GC and threads of every JVM of a cluster or an application
+    Top(top::Args),
+    /// Print the output of all executors of an application
+    Logs(logs::Args),
+    /// Draw a flame graph of a running application, time a method, or dump threads or buffer pools
+    Profile(profile::Args),
+    /// Watch the JVMs of this pod (the sidecar)
+    Agent(agent::Args),
 }
 
 impl Cli {
@@ -35,8 +56,13 @@ impl Cli {
         match self.verb {
             Verb::Operator(args) => operator::run(args).await,
             Verb::Crds(args) => crds::run(args),
-            Verb::Insight(verb) => verb.run().await,
-            Verb::Jvm(verb) => verb.run().await,
+            Verb::Status(args) => args.run().await,
+            Verb::Simulate(args) => args.run(),
+            Verb::Completions { shell } => completions::run(shell),
+            Verb::Top(args) => args.run().await,
+            Verb::Logs(args) => args.run().await,
+            Verb::Profile(args) => args.run().await,
+            Verb::Agent(args) => args.run().await,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! `tidepool simulate`.
 
+mod manifest;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,14 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 
-use super::manifest;
 use super::output::{self, Format};
 use crate::simulate::{Job, LONGEST, Outcome, Policy, Setup, Trace, plot, replay, report};
 
 const MOST_WORKERS: u32 = 1_000_000;
 
 #[derive(clap::Args)]
-pub struct Simulate {
+pub struct Args {
     /// A CSV with the columns submit_seconds, cores and duration_seconds, or a saved reply of a Spark
     /// master's /json/; - reads standard input
     trace: PathBuf,
@@ -47,7 +48,7 @@ pub struct Simulate {
     output: Format,
 }
 
-impl Simulate {
+impl Args {
     pub fn run(self) -> Result<()> {
         let setup = self.setup()?;
         if let Some(path) = &self.plot {

@@ -29,7 +29,7 @@ const REDRAW: Duration = Duration::from_millis(500);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
-pub struct Status {
+pub struct Args {
     /// The Cluster to explain [default: all in the namespace]
     name: Option<String>,
     #[command(flatten)]
@@ -45,7 +45,7 @@ pub struct Status {
     watch: bool,
 }
 
-impl Status {
+impl Args {
     pub async fn run(self) -> Result<()> {
         let client = self.scope.client().await?;
         let place = match self.all_namespaces {

@@ -60,3 +60,8 @@ pub fn table<const N: usize>(
     };
     rows.iter().map(line).collect()
 }
+
+/// A line of a log or a dump. Stack traces are indented with tabs, which do no harm.
+pub fn line(line: &str) -> String {
+    line.split('\t').map(|cell| printable(cell, usize::MAX)).collect::<Vec<_>>().join("\t") + "\n"
+}

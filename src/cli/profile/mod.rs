@@ -1,5 +1,8 @@
 //! `tidepool profile`
 
+mod flame;
+mod report;
+
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -7,12 +10,12 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ArgGroup;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::agents::{Agent, Where, describe, problem, running_applications, survey};
-use super::flame::Flame;
-use super::{report, units};
+use self::flame::Flame;
+use super::agents::{Agent, Where, describe, list_jvms, problem, running_applications};
+use super::units;
 use crate::agent::probe::{Finding, Kind, MAX_SECONDS, Method, Request};
 use crate::agent::watch::{Id, Jvm};
-use crate::cli::insight::output::print;
+use crate::cli::output::{line, print};
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("target").args(["app", "pod", "agent"]).required(true).multiple(true)))]
@@ -81,7 +84,7 @@ impl Args {
                 .with_context(|| cannot_write(&path))?;
         }
         let mut agents = self.place.finder(None).await?.agents().await?;
-        let (all, problems) = survey(&mut agents).await?;
+        let (all, problems) = list_jvms(&mut agents).await?;
         problems.iter().for_each(|problem| eprintln!("warning: {problem}"));
         let wanted = |Jvm { identity, .. }: &Jvm| {
             (self.app.is_none() || identity.application == self.app)
@@ -205,7 +208,7 @@ fn cannot_write(path: &Path) -> String {
 }
 
 fn dump(jvm: &str, dump: &str) -> String {
-    format!("==== {jvm} ====\n") + &dump.lines().map(report::line).collect::<String>()
+    format!("==== {jvm} ====\n") + &dump.lines().map(line).collect::<String>()
 }
 
 /// All at once, so that the graph shows one stretch of time.

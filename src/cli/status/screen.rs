@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::queues::QueueEntry;
 use super::report::{ClusterEntry, Report};
-use crate::cli::insight::output::table;
+use crate::cli::output::table;
 use crate::text::printable;
 
 /// Sentences are wrapped to this many characters.

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
-use super::units;
 use crate::agent::probe::{Stacks, waits_in};
 use crate::agent::watch::Role;
-use crate::cli::insight::output::table;
+use crate::cli::output::table;
+use crate::cli::units;
 use crate::text::printable;
 
 const HOTTEST: usize = 10;

@@ -96,7 +96,7 @@ fn at_its_queues_limit() -> Vec<Update> {
 
 #[test]
 fn the_screens_are_those_in_the_manual() {
-    let manual = include_str!("../../../../docs/status.md");
+    let manual = include_str!("../../../docs/status.md");
     for name in [Some("etl"), None] {
         let screen = screen(&report(at_its_queues_limit(), name));
         assert!(manual.contains(&screen), "docs/status.md lacks:\n{screen}");

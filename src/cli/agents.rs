@@ -145,7 +145,7 @@ impl Agent {
 }
 
 /// The JVMs of each agent that answers, and a line for each that does not.
-pub async fn survey(agents: &mut [Agent]) -> Result<(Vec<(&Agent, Jvm)>, Vec<String>)> {
+pub async fn list_jvms(agents: &mut [Agent]) -> Result<(Vec<(&Agent, Jvm)>, Vec<String>)> {
     let replies: Vec<_> = stream::iter(agents.iter_mut()).map(Agent::jvms).buffered(AT_ONCE).collect().await;
     let (mut jvms, mut problems) = (Vec::new(), Vec::new());
     for (agent, reply) in agents.iter().zip(replies) {

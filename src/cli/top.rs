@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::agents::{Agent, Where, describe, running_applications, survey};
+use super::agents::{Agent, Where, describe, list_jvms, running_applications};
 use super::units::{self, or_unknown};
 use crate::agent::watch::{Id, Jvm, Role};
-use crate::cli::insight::output::{Format, print, table};
+use crate::cli::output::{Format, print, table};
 use crate::text::printable;
 
 #[derive(clap::Args)]
@@ -69,7 +69,7 @@ impl Args {
     }
 
     async fn read(&self, agents: &mut [Agent], before: &[Row]) -> Result<(Vec<Row>, Vec<String>)> {
-        let (jvms, problems) = survey(agents).await?;
+        let (jvms, problems) = list_jvms(agents).await?;
         let wanted = |jvm: &Jvm| self.app.is_none() || jvm.identity.application == self.app;
         if let Some(app) = &self.app
             && !self.watch

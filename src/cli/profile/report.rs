@@ -4,17 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::bail;
 
-use super::units::{self, or_unknown};
 use crate::agent::probe::{Buffers, Calls, Method, Threads};
-use crate::cli::insight::output::table;
+use crate::cli::output::table;
+use crate::cli::units::{self, or_unknown};
 use crate::text::printable;
 
 const POOLS_SHOWN: usize = 5;
-
-/// A line of a log or a dump. Stack traces are indented with tabs, which do no harm.
-pub fn line(line: &str) -> String {
-    line.split('\t').map(|cell| printable(cell, usize::MAX)).collect::<Vec<_>>().join("\t") + "\n"
-}
 
 pub fn threads(jvm: &str, threads: &Threads) -> String {
     let mut text = format!("{jvm}: {}", units::count(threads.total, "thread"));

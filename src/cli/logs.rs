@@ -6,11 +6,10 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, stream};
 
-use super::agents::{AT_ONCE, Agent, Where, problem, running_applications, survey};
-use super::report;
+use super::agents::{AT_ONCE, Agent, Where, list_jvms, problem, running_applications};
 use crate::agent::logs::{Output, Request};
 use crate::agent::watch::Id;
-use crate::cli::insight::output::print;
+use crate::cli::output::{self, print};
 use crate::text::printable;
 
 const POLL: Duration = Duration::from_secs(1);
@@ -92,7 +91,7 @@ impl Args {
     }
 
     async fn found_nothing(&self, agents: &mut [Agent]) -> Result<()> {
-        let running = running_applications(survey(agents).await?.0.iter().map(|(_, jvm)| jvm));
+        let running = running_applications(list_jvms(agents).await?.0.iter().map(|(_, jvm)| jvm));
         let executor = self.executor.as_ref().map(|id| format!("executor {id} of ")).unwrap_or_default();
         let nothing = format!("no worker has output of {executor}{}", self.app);
         if !self.follow {
@@ -127,7 +126,7 @@ impl Source {
 
 fn prefixed(output: &Output) -> String {
     let prefix = format!("[{} {}]", output.executor, printable(&output.stream, 6));
-    let line = |line: &str| format!("{prefix} {}", report::line(line));
+    let line = |line: &str| format!("{prefix} {}", output::line(line));
     match &output.text {
         Ok(text) => text.lines().map(line).collect(),
         Err(error) => line(&format!("(tidepool cannot read this file: {error})")),
