@@ -9,6 +9,7 @@ pub mod allocator;
 pub mod api;
 pub mod autoscaler;
 pub mod cli;
+mod compat;
 pub mod controller;
 pub mod http;
 pub mod resources;

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
+pub use crate::compat::in_reason::*;
+
 /// What a worker is doing, and so why it stays.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, EnumString, IntoStaticStr,
@@ -127,13 +129,13 @@ impl Reason {
 
 /// A reason with its sentence for people. The sentence must not change while nothing else does.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
+pub struct Explanation {
     pub reason: Reason,
     pub message: String,
 }
 
 impl Reason {
-    pub fn because(self, message: impl AsRef<str>) -> Finding {
-        Finding { reason: self, message: crate::text::printable(message.as_ref(), 900) }
+    pub fn because(self, message: impl AsRef<str>) -> Explanation {
+        Explanation { reason: self, message: crate::text::printable(message.as_ref(), 900) }
     }
 }

@@ -1,5 +1,5 @@
-//! Readings over time in, slots wanted out. Nothing here does I/O or reads a clock, so the operator
-//! and `tidepool simulate` run the very same code.
+//! Snapshots over time in, slots wanted out. Nothing here does I/O or reads a clock, so
+//! `tidepool simulate` can run the operator's own two policies.
 
 mod demand;
 mod headroom;

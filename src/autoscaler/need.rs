@@ -3,6 +3,8 @@
 //! Executors are packed whole, by cores and by memory: first into workers that are there or on their
 //! way, then into new workers of the first group that they fit.
 
+pub use crate::compat::in_need::*;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Room {
     pub cores: u32,
@@ -11,7 +13,7 @@ pub struct Room {
 
 /// Executors, or a driver, that the master has yet to place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ask {
+pub struct ExecutorRequest {
     /// `None` if each takes all the free cores of its worker.
     pub cores_each: Option<u32>,
     pub memory_each_mib: u32,
@@ -46,7 +48,7 @@ pub struct Need {
     pub beyond: u32,
 }
 
-impl Ask {
+impl ExecutorRequest {
     pub fn is_met(&self) -> bool {
         self.executors == 0 || self.cores < self.cores_each.unwrap_or(1)
     }
@@ -70,7 +72,7 @@ impl Ask {
         count > 0
     }
 
-    /// How many empty workers it would take, by division: an ask can be for billions of cores.
+    /// How many empty workers it would take, by division: a request can be for billions of cores.
     fn workers(mut self, mut worker: Room) -> u32 {
         let whole = self;
         if !self.fill(&mut worker) {
@@ -84,21 +86,21 @@ impl Ask {
     }
 }
 
-/// `asks` come in the order in which the master serves them.
-pub fn need(offers: &[Offer], mut supply: Vec<Supply>, asks: &[Ask]) -> Need {
+/// `requests` come in the order in which the master serves them.
+pub fn need(offers: &[Offer], mut supply: Vec<Supply>, requests: &[ExecutorRequest]) -> Need {
     let mut need = Need { groups: vec![0; offers.len()], beyond: 0 };
     for group in supply.iter().filter(|worker| worker.pinned).filter_map(|worker| worker.group) {
         need.groups[group] += 1;
     }
     supply.sort_by_key(|worker| (!worker.pinned, worker.group));
-    for mut ask in asks.iter().copied() {
+    for mut request in requests.iter().copied() {
         supply.retain(|worker| worker.free.cores > 0);
         for worker in &mut supply {
             let wanted = worker.group.filter(|group| need.groups[*group] < offers[*group].max);
             if worker.pinned {
-                ask.fill(&mut worker.free);
+                request.fill(&mut worker.free);
             } else if let Some(group) = wanted
-                && ask.fill(&mut worker.free)
+                && request.fill(&mut worker.free)
             {
                 worker.pinned = true;
                 need.groups[group] += 1;
@@ -107,15 +109,17 @@ pub fn need(offers: &[Offer], mut supply: Vec<Supply>, asks: &[Ask]) -> Need {
         for (group, offer) in offers.iter().enumerate().filter(|(_, offer)| offer.open) {
             while need.groups[group] < offer.max {
                 let mut free = offer.worker;
-                if !ask.fill(&mut free) {
+                if !request.fill(&mut free) {
                     break;
                 }
                 need.groups[group] += 1;
                 supply.push(Supply { group: Some(group), free, pinned: true });
             }
         }
-        let left =
-            offers.iter().find(|offer| ask.fits(offer.worker)).map_or(0, |offer| ask.workers(offer.worker));
+        let left = offers
+            .iter()
+            .find(|offer| request.fits(offer.worker))
+            .map_or(0, |offer| request.workers(offer.worker));
         need.beyond = need.beyond.saturating_add(left);
     }
     need
@@ -131,15 +135,19 @@ mod tests {
         Offer { worker: WORKER, max, open: true }
     }
 
-    fn executors(executors: u32, cores: u32, memory_each_mib: u32) -> Ask {
-        Ask { cores_each: Some(cores), memory_each_mib, executors, cores: u32::MAX }
+    fn executors(executors: u32, cores: u32, memory_each_mib: u32) -> ExecutorRequest {
+        ExecutorRequest { cores_each: Some(cores), memory_each_mib, executors, cores: u32::MAX }
     }
 
     #[test]
     fn executors_are_packed_whole_by_cores_and_by_memory() {
-        let capped =
-            |cores_each, cores| Ask { cores_each, memory_each_mib: 1024, executors: u32::MAX, cores };
-        for (ask, workers) in [
+        let capped = |cores_each, cores| ExecutorRequest {
+            cores_each,
+            memory_each_mib: 1024,
+            executors: u32::MAX,
+            cores,
+        };
+        for (request, workers) in [
             (executors(4, 2, 1024), 2),
             (executors(4, 3, 1024), 4),
             (executors(4, 1, 5000), 4),
@@ -149,8 +157,8 @@ mod tests {
             (executors(4, 5, 1024), 0),
             (executors(4, 1, 9000), 0),
         ] {
-            assert_eq!(need(&[offer(100)], vec![], &[ask]).groups, [workers], "{ask:?}");
-            assert_eq!(need(&[offer(0)], vec![], &[ask]).beyond, workers, "{ask:?}");
+            assert_eq!(need(&[offer(100)], vec![], &[request]).groups, [workers], "{request:?}");
+            assert_eq!(need(&[offer(0)], vec![], &[request]).beyond, workers, "{request:?}");
         }
     }
 
@@ -163,7 +171,7 @@ mod tests {
     fn spare_workers_count_only_when_something_would_land_on_them() {
         let busy = Supply { group: Some(0), free: Room { cores: 1, memory_mib: 1024 }, pinned: true };
         let spare = Supply { group: Some(0), free: WORKER, pinned: false };
-        let with = |ask| need(&[offer(9)], vec![spare, busy, spare], &[ask]).groups;
+        let with = |request| need(&[offer(9)], vec![spare, busy, spare], &[request]).groups;
         assert_eq!(with(executors(1, 1, 1024)), [1]);
         assert_eq!(with(executors(2, 1, 1024)), [2]);
         assert_eq!(with(executors(3, 4, 1024)), [4]);
@@ -172,7 +180,7 @@ mod tests {
     #[test]
     fn an_executor_goes_to_the_first_open_group_that_it_fits() {
         let large = Offer { worker: Room { cores: 16, memory_mib: 65536 }, ..offer(9) };
-        let groups = |first, ask| need(&[first, large], vec![], &[ask]).groups;
+        let groups = |first, request| need(&[first, large], vec![], &[request]).groups;
         assert_eq!(groups(offer(9), executors(2, 4, 1024)), [2, 0]);
         assert_eq!(groups(offer(9), executors(2, 8, 1024)), [0, 1]);
         assert_eq!(groups(offer(1), executors(2, 4, 1024)), [1, 1]);
@@ -186,7 +194,7 @@ mod tests {
     }
 
     #[test]
-    fn an_absurd_ask_is_counted_not_enumerated() {
+    fn an_absurd_request_is_counted_not_enumerated() {
         let found = need(&[offer(3)], vec![], &[executors(2_000_000_000, 1, 1024)]);
         assert_eq!(found, Need { groups: vec![3], beyond: 499_999_997 });
     }

@@ -14,7 +14,7 @@ use crate::http::{Connection, Route};
 
 const REPLY_LIMIT: usize = 8 << 20;
 const PATIENCE: Duration = Duration::from_secs(5);
-/// A healthy driver answers within this, so its first answer is in the reading that asked for it.
+/// A healthy driver answers within this, so its first answer is in the snapshot that asked for it.
 const FIRST_ANSWER: Duration = Duration::from_millis(150);
 const SOONEST_REPEAT: Duration = Duration::from_millis(500);
 const SLOWEST_REPEAT: Duration = Duration::from_secs(30);

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Deserializer};
 
 use super::Unexpected;
-use crate::api::reason::{Finding, Reason};
+use crate::api::reason::{Explanation, Reason};
 use crate::text::printable;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -94,7 +94,7 @@ fn shown<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error>
 
 impl Master {
     /// Refuses the word of a master that is not `ALIVE`: while recovering it shows busy workers as empty.
-    pub fn parse(reply: &[u8]) -> Result<Self, Finding> {
+    pub fn parse(reply: &[u8]) -> Result<Self, Explanation> {
         let master: Self = serde_json::from_slice(reply)
             .map_err(|_| Reason::BadReply.because(Unexpected("a Spark master's JSON status").to_string()))?;
         if master.status != "ALIVE" {
@@ -106,7 +106,7 @@ impl Master {
     }
 
     /// The workers that have not died.
-    pub fn living(&self) -> impl Iterator<Item = &Worker> {
+    pub fn not_dead(&self) -> impl Iterator<Item = &Worker> {
         self.workers.iter().filter(|worker| worker.state != Standing::Dead)
     }
 

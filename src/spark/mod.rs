@@ -23,11 +23,12 @@ use jiff::Timestamp;
 
 pub use observer::{Observer, Peer, fence};
 
-use crate::api::reason::Finding;
+use crate::api::reason::Explanation;
+pub use crate::compat::in_spark::*;
 
 /// One look at an `ALIVE` master and what hangs off it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Reading {
+pub struct Snapshot {
     /// When the master was asked. Everything here is at least this new, drivers' reports aside.
     pub at: Timestamp,
     pub master: master::Master,
@@ -37,8 +38,8 @@ pub struct Reading {
     pub drivers: BTreeMap<String, driver::Report>,
     /// Workers' own pages. A fenced worker's was fetched after the master's.
     pub workers: BTreeMap<IpAddr, worker::Page>,
-    /// Why this reading is good enough to grow on, but not to stop a worker on.
-    pub doubt: Option<Finding>,
+    /// Why this snapshot is good enough to grow on, but not to stop a worker on.
+    pub doubt: Option<Explanation>,
 }
 
 /// A reply that is not what Spark sends.

@@ -1,4 +1,4 @@
-//! Takes readings of one cluster, and fences its workers.
+//! Takes snapshots of one cluster, and fences its workers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -12,14 +12,14 @@ use tokio::sync::Notify;
 
 use super::drivers::{Drivers, Questions};
 use super::master::{Master, Standing};
-use super::{Reading, application, is_plain_id, worker};
+use super::{Snapshot, application, is_plain_id, worker};
 use crate::api::names::{MASTER_UI_PORT, WORKER_UI_PORT};
-use crate::api::reason::{Finding, Reason};
+use crate::api::reason::{Explanation, Reason};
 use crate::http::{self, Connection, Route};
 
 const REPLY_LIMIT: usize = 16 << 20;
 const MOST_APPLICATIONS: usize = 500;
-/// For the master's part of a reading.
+/// For the master's part of a snapshot.
 const PATIENCE: Duration = Duration::from_secs(4);
 const WORKER_PATIENCE: Duration = Duration::from_secs(2);
 const WORKERS_AT_ONCE: usize = 32;
@@ -47,7 +47,7 @@ impl Observer {
         worker_at: impl Fn(IpAddr) -> Option<Route>,
         at: Timestamp,
         wake: &Arc<Notify>,
-    ) -> Result<Reading, Finding> {
+    ) -> Result<Snapshot, Explanation> {
         let mut idle_pages = std::mem::take(&mut self.idle_pages);
         self.connection.take_if(|(uid, _)| *uid != peer.uid);
         let connect = || (peer.uid.clone(), Connection::new(peer.route.clone(), MASTER_UI_PORT));
@@ -79,7 +79,7 @@ impl Observer {
 
         let drivers =
             self.drivers.reports(&peer.route, questions(&master, &applications, &workers), wake).await;
-        Ok(Reading { at, master, applications, drivers, workers, doubt })
+        Ok(Snapshot { at, master, applications, drivers, workers, doubt })
     }
 }
 
@@ -87,7 +87,7 @@ async fn get(
     connection: &mut Connection,
     path: &str,
     deadline: Instant,
-) -> Result<hyper::body::Bytes, Finding> {
+) -> Result<hyper::body::Bytes, Explanation> {
     let time = deadline.saturating_duration_since(Instant::now());
     connection.fetch(Method::GET, path, REPLY_LIMIT, time).await.map_err(|error| match error {
         http::Error::Unreachable(_) => {
@@ -110,7 +110,7 @@ async fn read_applications(
     master: &Master,
     deadline: Instant,
     pages: &mut BTreeMap<String, application::Page>,
-) -> Result<(), Finding> {
+) -> Result<(), Explanation> {
     let mut outcome = Ok(());
     for (index, application) in master.applications.iter().enumerate() {
         if index == MOST_APPLICATIONS {

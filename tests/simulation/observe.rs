@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use tidepool::api::reason::{Finding, Reason};
+use tidepool::api::reason::{Explanation, Reason};
 use tidepool::spark::master::{Master, Standing};
-use tidepool::spark::{Reading, application, driver, worker};
+use tidepool::spark::{Snapshot, application, driver, worker};
 
 use crate::kube::key;
 use crate::world::World;
@@ -28,7 +28,7 @@ impl World {
             .unwrap_or_default()
     }
 
-    pub fn read_master(&mut self, ip: Option<IpAddr>) -> Result<Reading, Finding> {
+    pub fn read_master(&mut self, ip: Option<IpAddr>) -> Result<Snapshot, Explanation> {
         let mut master = Master::parse(&self.get(ip, "/json/"))?;
         for worker in master
             .workers
@@ -38,10 +38,10 @@ impl World {
             worker.state = Standing::Decommissioned;
         }
         let (applications, drivers, workers) = Default::default();
-        Ok(Reading { at: self.time(), master, applications, drivers, workers, doubt: None })
+        Ok(Snapshot { at: self.time(), master, applications, drivers, workers, doubt: None })
     }
 
-    pub fn read_pages(&mut self, c: usize, master: Option<IpAddr>, mut reading: Reading) -> Reading {
+    pub fn read_pages(&mut self, c: usize, master: Option<IpAddr>, mut reading: Snapshot) -> Snapshot {
         for application in &reading.master.applications {
             let id = &application.id;
             match application::Page::parse(&self.get(master, &format!("/app/?appId={id}"))) {

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use strum::IntoEnumIterator;
 use tidepool::allocator::{ClusterKey, Grant, Ledger, Request};
 use tidepool::api::cluster::Cluster;
-use tidepool::api::reason::{Cause, Finding};
+use tidepool::api::reason::{Cause, Explanation};
 use tidepool::api::status::ClusterStatus;
 use tidepool::controller::decide::{self, Action, Blueprint, Memory, Plan, Seen};
 use tidepool::controller::run::store::Store;
 use tidepool::resources::Child;
-use tidepool::spark::Reading;
+use tidepool::spark::Snapshot;
 use tidepool::watch::Change;
 
 use crate::kube::{NAMESPACE, key};
@@ -49,8 +49,8 @@ pub struct Round {
 }
 
 enum Step {
-    ReadPages(Result<Reading, Finding>, Option<IpAddr>, ClusterStatus),
-    Decide(Result<Reading, Finding>, Option<IpAddr>, ClusterStatus),
+    ReadPages(Result<Snapshot, Explanation>, Option<IpAddr>, ClusterStatus),
+    Decide(Result<Snapshot, Explanation>, Option<IpAddr>, ClusterStatus),
     Write(Action),
     Fence(IpAddr),
     Report(ClusterStatus),
@@ -193,7 +193,7 @@ impl World {
     fn decide(
         &mut self,
         c: usize,
-        mut reading: Result<Reading, Finding>,
+        mut reading: Result<Snapshot, Explanation>,
         master: Option<IpAddr>,
         previous: &ClusterStatus,
     ) {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::{Memory, Survey, elapsed};
-use crate::api::reason::{Finding, Reason, WorkerState};
-use crate::autoscaler::need::{Ask, Room};
+use crate::api::reason::{Explanation, Reason, WorkerState};
+use crate::autoscaler::need::{ExecutorRequest, Room};
 use crate::spark::master::{Application, Progress};
-use crate::spark::{Reading, application, driver};
+use crate::spark::{Snapshot, application, driver};
 
 /// The master places an executor at once if it can, so this long beside an empty worker means never.
 const PASSED_OVER: Duration = Duration::from_secs(10);
@@ -18,21 +18,26 @@ pub struct Asker<'a> {
     pub id: &'a str,
     pub user: &'a str,
     /// What counts as demand.
-    pub ask: Option<Ask>,
+    pub ask: Option<ExecutorRequest>,
     /// Why more workers alone would not help it.
-    pub finding: Option<Finding>,
+    pub finding: Option<Explanation>,
 }
 
 /// In the order in which the master serves them: drivers, then applications.
-pub fn askers<'a>(survey: &Survey<'a>, reading: &'a Reading, memory: &mut Memory) -> Vec<Asker<'a>> {
+pub fn askers<'a>(survey: &Survey<'a>, reading: &'a Snapshot, memory: &mut Memory) -> Vec<Asker<'a>> {
     let groups = &survey.cluster().groups;
-    let fits = |ask: &Ask| {
+    let fits = |ask: &ExecutorRequest| {
         groups.iter().any(|group| ask.fits(Room { cores: group.cores, memory_mib: group.memory_mib }))
     };
     let mut askers = Vec::new();
     for driver in reading.master.drivers.iter().filter(|driver| driver.state == Progress::Submitted) {
         let cores = driver.cores.max(1);
-        let ask = Ask { cores_each: Some(cores), memory_each_mib: driver.memory_mib, executors: 1, cores };
+        let ask = ExecutorRequest {
+            cores_each: Some(cores),
+            memory_each_mib: driver.memory_mib,
+            executors: 1,
+            cores,
+        };
         let finding = (!fits(&ask)).then(|| too_large("driver", &ask));
         askers.push(Asker { id: &driver.id, user: "", ask: Some(ask).filter(fits), finding });
     }
@@ -65,11 +70,15 @@ pub fn askers<'a>(survey: &Survey<'a>, reading: &'a Reading, memory: &mut Memory
     askers
 }
 
-fn unmet(application: &Application, page: &application::Page, driver: Option<&driver::Report>) -> Ask {
+fn unmet(
+    application: &Application,
+    page: &application::Page,
+    driver: Option<&driver::Report>,
+) -> ExecutorRequest {
     let size = driver.and_then(|driver| driver.executor_size);
     let cores_each = size.map_or(page.executor_cores, |size| size.cores).map(|cores| cores.max(1));
     let left = |limit: Option<u32>, granted| limit.map_or(u32::MAX, |limit| limit.saturating_sub(granted));
-    let mut ask = Ask {
+    let mut ask = ExecutorRequest {
         cores_each,
         memory_each_mib: application.executor_memory_mib,
         executors: left(page.executor_limit, page.executors_granted),
@@ -88,7 +97,7 @@ fn unmet(application: &Application, page: &application::Page, driver: Option<&dr
     ask
 }
 
-fn too_large(what: &str, ask: &Ask) -> Finding {
+fn too_large(what: &str, ask: &ExecutorRequest) -> Explanation {
     let cores = ask.cores_each.map(|cores| format!("{cores} cores and ")).unwrap_or_default();
     Reason::ExecutorTooLarge.because(format!(
         "its {what} needs {cores}{}Mi, which no worker group offers: lower spark.{what}.cores or \
@@ -101,9 +110,9 @@ fn too_large(what: &str, ask: &Ask) -> Finding {
 fn passes_over(
     survey: &Survey,
     application: &Application,
-    ask: &mut Ask,
+    ask: &mut ExecutorRequest,
     memory: &mut Memory,
-) -> Option<Finding> {
+) -> Option<Explanation> {
     let now = survey.now;
     let kept = memory.applications.get_mut(&application.id)?;
     let mut empty = survey.workers.iter().filter(|w| w.state == WorkerState::Idle).filter_map(|w| w.listed);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Action, Outcome, after};
-use crate::api::reason::{Finding, Reason};
+use crate::api::reason::{Explanation, Reason};
 use crate::api::valid::{Lockstep, ValidCluster};
 use crate::autoscaler::{Demand, Step, Wanted};
 use crate::resources::{Child, MasterPhase};
@@ -78,7 +78,7 @@ pub(super) struct ApplicationMemory {
 
 #[derive(Clone, Debug)]
 pub(super) struct Trouble {
-    pub finding: Finding,
+    pub finding: Explanation,
     pub since: Timestamp,
     pub retry_at: Timestamp,
     backoff: Backoff,
@@ -99,7 +99,7 @@ impl Trouble {
     /// One more failure after `before`. Failures that come while we already wait count as the same one.
     pub fn again(
         before: Option<Self>,
-        finding: Finding,
+        finding: Explanation,
         now: Timestamp,
         waits: (Duration, Duration),
     ) -> Self {
@@ -118,7 +118,7 @@ impl Trouble {
 }
 
 impl GroupMemory {
-    pub fn fail(&mut self, finding: Finding, now: Timestamp) {
+    pub fn fail(&mut self, finding: Explanation, now: Timestamp) {
         self.trouble = Some(Trouble::again(self.trouble.take(), finding, now, (FIRST_RETRY, SLOWEST_RETRY)));
     }
 

@@ -151,7 +151,7 @@ impl Planner<'_, '_> {
             None => !self.survey.workers.iter().any(|other| other.listed.is_some() && other.pod.ip == host),
         };
         let unlisted = || match self.survey.reading() {
-            Some(reading) => self.fresh && !reading.master.living().any(|w| could_be_it(w.host)),
+            Some(reading) => self.fresh && !reading.master.not_dead().any(|w| could_be_it(w.host)),
             None => self.survey.is_down(),
         };
         worker.state == WorkerState::Pending || (stuck && unlisted())

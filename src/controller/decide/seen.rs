@@ -12,10 +12,10 @@ use kube::api::ObjectMeta;
 use super::Intent;
 use crate::allocator;
 use crate::api::names;
-use crate::api::reason::{Finding, WorkerState};
+use crate::api::reason::{Explanation, WorkerState};
 use crate::api::valid::{Lockstep, ValidCluster};
 use crate::resources::Child;
-use crate::spark::Reading;
+use crate::spark::Snapshot;
 use crate::text::printable;
 
 /// Waiting reasons under which the container has provably not started, and will not without help.
@@ -37,7 +37,7 @@ pub struct Seen {
     pub children: BTreeMap<Child, ChildView>,
     /// Nodes under these pods that are cordoned or about to be removed.
     pub draining_nodes: BTreeSet<String>,
-    pub reading: Result<Reading, Finding>,
+    pub reading: Result<Snapshot, Explanation>,
     /// From the status, if it is about the current generation.
     pub suspended_at: Option<Timestamp>,
 }

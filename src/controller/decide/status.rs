@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use super::survey::Worker;
 use super::{Container, Memory, Survey, Want, whole_seconds};
 use crate::allocator::Grant;
-use crate::api::reason::{Finding, Reason, WorkerState};
+use crate::api::reason::{Explanation, Reason, WorkerState};
 use crate::api::status::{ClusterStatus, Holder, LISTED, Waiting, WorkerCounts};
 use crate::api::valid::Invalid;
 use crate::spark::master::Standing;
@@ -79,13 +79,13 @@ pub fn invalid_status(
 }
 
 /// A condition is `when_found` if there is a finding, and otherwise the opposite for the reason `usual`.
-fn verdict(finding: Option<Finding>, when_found: bool, usual: Reason) -> (bool, Finding) {
+fn verdict(finding: Option<Explanation>, when_found: bool, usual: Reason) -> (bool, Explanation) {
     finding.map_or((!when_found, usual.because("")), |finding| (when_found, finding))
 }
 
 fn condition(
     kind: &str,
-    (holds, finding): (bool, Finding),
+    (holds, finding): (bool, Explanation),
     generation: i64,
     previous: &ClusterStatus,
     now: Timestamp,
@@ -103,7 +103,7 @@ fn condition(
     }
 }
 
-fn stopped(survey: &Survey) -> Option<Finding> {
+fn stopped(survey: &Survey) -> Option<Explanation> {
     let cluster = survey.cluster();
     match cluster.deleted_at {
         Some(_) => Some(Reason::Deleting.because("busy workers get drainTimeout to finish")),
@@ -111,7 +111,7 @@ fn stopped(survey: &Survey) -> Option<Finding> {
     }
 }
 
-fn unready(survey: &Survey, memory: &Memory) -> Option<Finding> {
+fn unready(survey: &Survey, memory: &Memory) -> Option<Explanation> {
     let starting = |why: &str| Some(Reason::MasterStarting.because(format!("the master's pod {why}")));
     let blocked = || memory.children.values().next().map(|trouble| trouble.finding.clone());
     stopped(survey).or_else(blocked).or_else(|| match survey.master {
@@ -124,7 +124,7 @@ fn unready(survey: &Survey, memory: &Memory) -> Option<Finding> {
     })
 }
 
-fn unobserved(survey: &Survey) -> Option<Finding> {
+fn unobserved(survey: &Survey) -> Option<Explanation> {
     match &survey.seen.reading {
         Ok(reading) => reading.doubt.clone(),
         Err(finding) => Some(finding.clone()),
@@ -132,7 +132,7 @@ fn unobserved(survey: &Survey) -> Option<Finding> {
 }
 
 /// What keeps the cluster from having the workers that it needs.
-fn limit(survey: &Survey, want: &Want, grant: &Grant, memory: &Memory) -> Option<Finding> {
+fn limit(survey: &Survey, want: &Want, grant: &Grant, memory: &Memory) -> Option<Explanation> {
     let troubles = memory.groups.iter().filter_map(|group| group.trouble.as_ref());
     let rests =
         memory.groups.iter().filter_map(|group| group.rest.as_ref()).filter(|rest| rest.holds(survey.now));
@@ -170,7 +170,7 @@ fn limit(survey: &Survey, want: &Want, grant: &Grant, memory: &Memory) -> Option
     turn.or(failing).or_else(stuck).or_else(allocator).or_else(own).filter(|_| !survey.cluster().stopping())
 }
 
-fn progress(survey: &Survey, workers: &WorkerCounts) -> Option<Finding> {
+fn progress(survey: &Survey, workers: &WorkerCounts) -> Option<Explanation> {
     let finishing = survey.workers.iter().any(|worker| worker.fenced_busy && !worker.clear);
     if survey.cluster().stopping() {
         let left = survey.master.is_some() || !survey.workers.is_empty();
@@ -189,12 +189,17 @@ fn progress(survey: &Survey, workers: &WorkerCounts) -> Option<Finding> {
     }
 }
 
-fn no_storage() -> Finding {
+fn no_storage() -> Explanation {
     Reason::NoStorage
         .because("losing the master's pod would end every running application: set spec.master.storage")
 }
 
-fn waiting(survey: &Survey, want: &Want, limit: Option<&Finding>, previous: &ClusterStatus) -> Vec<Waiting> {
+fn waiting(
+    survey: &Survey,
+    want: &Want,
+    limit: Option<&Explanation>,
+    previous: &ClusterStatus,
+) -> Vec<Waiting> {
     if survey.reading().is_none() {
         return if survey.cluster().stopping() { Vec::new() } else { previous.waiting.clone() };
     }

@@ -15,7 +15,7 @@ use crate::api::reason::{Reason, WorkerState};
 use crate::api::valid::{Lockstep, ValidCluster};
 use crate::resources::Child;
 use crate::spark::master::{self, Standing};
-use crate::spark::{Reading, worker};
+use crate::spark::{Snapshot, worker};
 
 /// How long a reading may justify stopping something. A master takes longer than this to restart and
 /// take its workers back, so a fence that was seen within it has not been forgotten.
@@ -83,7 +83,7 @@ impl<'a> Survey<'a> {
         &self.blueprint.cluster
     }
 
-    pub fn reading(&self) -> Option<&'a Reading> {
+    pub fn reading(&self) -> Option<&'a Snapshot> {
         self.seen.reading.as_ref().ok()
     }
 
@@ -173,7 +173,7 @@ pub fn survey<'a>(
     };
 
     let mut listed = BTreeMap::<IpAddr, &master::Worker>::new();
-    for entry in reading.iter().flat_map(|reading| reading.master.living()) {
+    for entry in reading.iter().flat_map(|reading| reading.master.not_dead()) {
         if let Some(host) = entry.host {
             let best = listed.entry(host).or_insert(entry);
             *best = std::cmp::max_by_key(*best, entry, |entry| entry.state);
@@ -230,7 +230,7 @@ fn lockstep(survey: &Survey) -> Lockstep {
     }
 }
 
-fn follow_applications(reading: &Reading, memory: &mut Memory, now: Timestamp) {
+fn follow_applications(reading: &Snapshot, memory: &mut Memory, now: Timestamp) {
     let mut before = std::mem::take(&mut memory.applications);
     for application in &reading.master.applications {
         let cores = application.cores;
@@ -343,7 +343,7 @@ fn remember(worker: &Worker, before: WorkerMemory, memory: &mut Memory, now: Tim
 /// Whether an executor that ran here may have left files which its application still wants.
 fn holds_shuffle(
     cluster: &ValidCluster,
-    reading: &Reading,
+    reading: &Snapshot,
     entry: &master::Worker,
     page: Option<&worker::Page>,
     memory: &Memory,

@@ -15,7 +15,7 @@ use crate::api::valid::Group;
 use crate::autoscaler::need::{Offer, Room, Supply, need};
 use crate::autoscaler::reserve::{Part, Stock, parts};
 use crate::autoscaler::{Demand, DemandSettings, StepInputs, Wanted};
-use crate::spark::Reading;
+use crate::spark::Snapshot;
 
 /// The last group has nothing to fall through to, and a node autoscaler needs its Pending pods back.
 const LAST_GROUP_REST: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
@@ -182,7 +182,7 @@ fn choose(survey: &Survey, index: usize, kept: &mut GroupMemory, free: Part) -> 
 }
 
 /// The rule counts in periods, so rounds that an event brought forward do not step.
-fn step(survey: &Survey, reading: &Reading, slots: u32, kept: &mut GroupMemory) -> Option<u32> {
+fn step(survey: &Survey, reading: &Snapshot, slots: u32, kept: &mut GroupMemory) -> Option<u32> {
     let cluster = survey.cluster();
     if kept.stepped.is_some_and(|at| elapsed(at, survey.now) < cluster.autoscaler.period.mul_f32(0.9)) {
         return None;
