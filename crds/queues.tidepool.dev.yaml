@@ -162,6 +162,28 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              operators:
+                items:
+                  description: What an operator that looks after only some namespaces adds to `used` and `wanted`.
+                  properties:
+                    namespaces:
+                      items:
+                        type: string
+                      type: array
+                    used:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    wanted:
+                      additionalProperties:
+                        type: string
+                      type: object
+                  required:
+                  - namespaces
+                  - used
+                  - wanted
+                  type: object
+                type: array
               used:
                 additionalProperties:
                   type: string

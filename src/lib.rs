@@ -9,15 +9,19 @@ pub mod allocator;
 pub mod api;
 pub mod autoscaler;
 pub mod cli;
+mod cluster;
 mod compat;
-pub mod controller;
 pub mod http;
-pub mod resources;
+mod operator;
+mod pods;
+mod queue;
+mod runtime;
 pub mod simulate;
 pub mod spark;
 pub mod text;
-pub mod watch;
 pub mod yaml;
+
+pub use compat::{controller, resources, watch};
 
 /// A panic elsewhere leaves our plain maps and flags usable.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

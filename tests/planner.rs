@@ -18,7 +18,7 @@ use tidepool::controller::decide::{
 };
 use tidepool::resources::{Child, LATE_START_HOLD, MasterPhase};
 use tidepool::spark::master::Master;
-use tidepool::spark::{Snapshot, worker};
+use tidepool::spark::{Reading, worker};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Found {
@@ -119,7 +119,7 @@ impl World {
             );
         }
         let reply = json!({"workers": entries, "activeapps": [], "activedrivers": [], "status": "ALIVE"});
-        let reading = age.map(|age| Snapshot {
+        let reading = age.map(|age| Reading {
             at: self.now - age,
             master: Master::parse(reply.to_string().as_bytes()).unwrap(),
             applications: BTreeMap::new(),

@@ -42,7 +42,7 @@ impl Names {
         &self.0[column]
     }
 
-    fn find(&self, name: &str) -> Option<usize> {
+    pub fn find(&self, name: &str) -> Option<usize> {
         self.0.iter().position(|known| known == name)
     }
 

@@ -9,7 +9,9 @@ use super::inventory::Inventory;
 use super::pass::{self, Problem};
 use super::report::Totals;
 use super::tree::Tree;
-use super::{BoundPod, ClusterKey, Grant, GroupRequest, Hold, Node, QueueReport, Request};
+use super::{
+    Allocation, BoundPod, Charge, ClusterKey, Grant, GroupRequest, Hold, Limit, Node, QueueReport, Request,
+};
 use crate::api::queue::QueueSpec;
 
 /// Shapes that nobody asks for any more are forgotten once there may be this many.
@@ -20,6 +22,7 @@ pub(super) struct Account {
     pub request: Request,
     /// One for each group of the request.
     pub books: Vec<Book>,
+    pub charges: Vec<Charge>,
     /// `None` until a pass has served the request.
     grant: Option<Grant>,
 }
@@ -120,8 +123,12 @@ impl Ledger {
     }
 
     pub fn request(&mut self, key: &ClusterKey, request: Request) -> bool {
+        self.request_with(key, request, Vec::new())
+    }
+
+    pub(crate) fn request_with(&mut self, key: &ClusterKey, request: Request, charges: Vec<Charge>) -> bool {
         let old = self.accounts.get(key);
-        if let Some(old) = old.filter(|old| old.request == request) {
+        if let Some(old) = old.filter(|old| old.request == request && old.charges == charges) {
             return old.grant.is_none();
         }
         let books = request.groups.iter().map(|group| {
@@ -138,7 +145,7 @@ impl Ledger {
                 collected: if kind == book.kind { still_collected } else { 0 },
             }
         });
-        let account = Account { books: books.collect(), request, grant: None };
+        let account = Account { books: books.collect(), request, charges, grant: None };
         self.accounts.insert(key.clone(), account);
         self.expected.remove(key);
         true
@@ -162,6 +169,27 @@ impl Ledger {
         let lowered = account.books.iter().any(|book| book.granted < book.collected);
         account.books.iter_mut().for_each(|book| book.collected = book.granted);
         Some((grant, lowered && self.deferred))
+    }
+
+    /// Adds to a cluster's `grant` what is known as of the last pass.
+    pub(crate) fn allocation(&self, key: &ClusterKey, grant: Grant) -> Allocation {
+        let Some(Account { request, .. }) = self.accounts.get(key) else { return Allocation::default() };
+        let Some((tree, totals)) = self.tree.as_ref().zip(self.totals.as_ref()) else {
+            return Allocation { grant, ..Allocation::default() };
+        };
+        let (queue, refusal) = tree.admit(&request.queue, &key.namespace);
+        let within_limits = tree.above(queue).all(|(queue, branch)| {
+            branch.limit.iter().all(|&(column, limit)| totals.used.row(queue)[column] <= limit)
+        });
+        let unoffered = match &grant.limit {
+            Some(Limit::NoRoom { group }) => {
+                let groups = request.groups.iter().filter(|asked| asked.name == *group);
+                let mut resources = groups.flat_map(|group| group.shape.requests().keys());
+                resources.find(|name| !totals.is_offered(name, &self.inventory.names)).cloned()
+            }
+            _ => None,
+        };
+        Allocation { grant, queue_has_room: refusal.is_none() && within_limits && !self.unsure(), unoffered }
     }
 
     /// Answers every request. Returns the clusters whose earlier answer has changed.

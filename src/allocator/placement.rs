@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 
 use super::shape::parse;
@@ -9,6 +10,9 @@ use crate::api::quantity::Resources;
 
 /// Taints that say that a node's pods are about to be evicted.
 const DRAINING_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "karpenter.sh/disruption"];
+
+/// What keeps pods off a node that is `unschedulable`.
+const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 /// What the allocator keeps of a node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,6 +48,25 @@ impl From<core::Node> for Node {
             taints,
         }
     }
+}
+
+/// Since when a draining node has been so. Only its managed fields always say: by when the field was last written.
+pub fn cordoned_since(node: &core::Node) -> Option<Timestamp> {
+    let is_cordoned = node.spec.as_ref()?.unschedulable == Some(true);
+    let field = if is_cordoned { "/f:spec/f:unschedulable" } else { "/f:spec/f:taints" };
+    let writers = node.metadata.managed_fields.iter().flatten();
+    let writers =
+        writers.filter(|entry| entry.fields_v1.as_ref().is_some_and(|all| all.0.pointer(field).is_some()));
+    writers.filter_map(|entry| Some(entry.time.as_ref()?.0)).max()
+}
+
+/// Whether the scheduler may put such a pod on a draining node.
+pub fn tolerates_cordon(spec: &core::PodSpec) -> bool {
+    let is_cordon = |key: &str| key.is_empty() || key == CORDON_TAINT || DRAINING_TAINTS.contains(&key);
+    spec.tolerations.iter().flatten().any(|toleration| {
+        toleration.key.as_deref().is_none_or(is_cordon)
+            && matches!(toleration.effect.as_deref(), None | Some("" | "NoSchedule"))
+    })
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

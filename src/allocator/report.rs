@@ -52,6 +52,10 @@ impl Totals {
         tree.queues.iter().enumerate().skip(1).map(report).collect()
     }
 
+    pub fn is_offered(&self, resource: &str, names: &Names) -> bool {
+        names.find(resource).and_then(|column| self.allocatable.get(column)).is_some_and(|amount| *amount > 0)
+    }
+
     fn overcommitted(&self, queue: usize, tree: &Tree, promised: &Table, names: &Names) -> Option<String> {
         let mut guaranteed = tree.queues[queue].guarantee.iter().filter(|(_, amount)| *amount > 0);
         guaranteed.find_map(|&(column, _)| {

@@ -1,29 +1,10 @@
 //! What a cluster asks of the allocator, and what it is answered.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Limit, Shape};
 use crate::api::quantity::Resources;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ClusterKey {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl ClusterKey {
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-}
-
-impl fmt::Display for ClusterKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -65,6 +46,24 @@ pub enum Hold {
     /// Fenced or terminating. It is no slot and counts against no limit, and its room may be granted to
     /// a pod that will wait for it.
     Leaving,
+}
+
+/// What the workers that one queue granted request. They count against it whichever queue the request names.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Charge {
+    pub queue: String,
+    pub workers: u32,
+    pub requests: Vec<(String, i64)>,
+}
+
+/// A grant, with what else the cluster needs to know to act on it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Allocation {
+    pub grant: Grant,
+    /// The queue admits the cluster, and its limits hold with the cluster's workers in it.
+    pub queue_has_room: bool,
+    /// If there is no room for a group: a resource that it requests and no node offers.
+    pub unoffered: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

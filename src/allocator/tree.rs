@@ -138,6 +138,10 @@ impl Tree {
         Self { queues, deepest_first, by_name }
     }
 
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
     /// A queue and those above it, nearest first.
     pub fn above(&self, queue: usize) -> impl Iterator<Item = (usize, &Branch)> {
         self.queues[queue].path.iter().map(|&queue| (queue, &self.queues[queue]))
@@ -145,7 +149,7 @@ impl Tree {
 
     /// The queue that a cluster's workers count against, and why it may not grow there.
     pub fn admit(&self, name: &str, namespace: &str) -> (usize, Option<Limit>) {
-        let Some(&queue) = self.by_name.get(name) else {
+        let Some(queue) = self.find(name) else {
             return (ROOT, Some(Limit::QueueMissing { queue: name.to_owned() }));
         };
         let refuses = |branch: &Branch| {

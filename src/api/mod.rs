@@ -1,6 +1,7 @@
 //! The custom resources, their defaults and their validation.
 
 pub mod cluster;
+mod key;
 pub mod names;
 pub mod quantity;
 pub mod queue;
@@ -11,3 +12,5 @@ pub mod spark_conf;
 pub mod status;
 pub mod template;
 pub mod valid;
+
+pub use key::ObjectKey;

@@ -26,6 +26,8 @@ pub const LOCKSTEP: &str = "tidepool.dev/lockstep";
 pub const REPLACES: &str = "tidepool.dev/replaces";
 /// When a worker's `startTimeout` runs out, in seconds since 1970.
 pub const START_BY: &str = "tidepool.dev/start-by";
+/// The queue that granted a worker, which it counts against whatever becomes of the spec.
+pub const QUEUE: &str = "tidepool.dev/queue";
 /// A digest of an object as it was last applied.
 pub const APPLIED: &str = "tidepool.dev/applied";
 
@@ -38,6 +40,7 @@ pub const NAMESPACES: &str = "tidepool.dev/namespaces";
 pub const FINALIZER: &str = "tidepool.dev/drain";
 
 pub const CONTAINER: &str = "spark";
+pub const AGENT: &str = "agent";
 
 pub const MASTER_PORT: u16 = 7077;
 pub const MASTER_UI_PORT: u16 = 8080;

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::CustomResource;
+use kube::{CustomResource, CustomResourceExt};
+use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
@@ -160,4 +162,36 @@ pub struct QueueStatus {
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// A status as it is stored. Operators that look after different namespaces each know only a part of it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub(crate) struct SharedStatus {
+    #[serde(flatten)]
+    pub status: QueueStatus,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operators: Vec<OperatorPart>,
+}
+
+/// What an operator that looks after only some namespaces adds to `used` and `wanted`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct OperatorPart {
+    pub namespaces: Vec<String>,
+    pub used: BTreeMap<String, String>,
+    pub wanted: BTreeMap<String, String>,
+}
+
+/// The CRD, with the operators' parts in its status.
+pub fn definition() -> CustomResourceDefinition {
+    let mut crd = Queue::crd();
+    let settings =
+        SchemaSettings::openapi3().with(|all| (all.inline_subschemas, all.meta_schema) = (true, None));
+    let parts = settings.into_generator().subschema_for::<Vec<OperatorPart>>();
+    let roots = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for status in roots.filter_map(|root| root.properties.as_mut()?.get_mut("status")?.properties.as_mut()) {
+        status.extend(
+            serde_json::from_value(parts.clone().to_value()).map(|parts| ("operators".into(), parts)),
+        );
+    }
+    crd
 }

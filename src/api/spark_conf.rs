@@ -81,6 +81,12 @@ pub fn properties(conf: &SparkConf) -> String {
     file
 }
 
+/// Whether a worker that was started with these [`properties`] serves shuffle files.
+pub(crate) fn serves_shuffle(file: &str) -> bool {
+    let value = file.lines().find_map(|line| line.strip_prefix("spark.shuffle.service.enabled="));
+    value.is_none_or(|value| !value.trim().eq_ignore_ascii_case("false"))
+}
+
 fn escape(file: &mut String, text: &str, special: impl Fn(usize, char) -> bool) {
     for (at, c) in text.char_indices() {
         if c == '\\' || special(at, c) {

@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::reason::Reason;
+
 /// How many applications each list in the status names.
 pub const LISTED: usize = 20;
 
@@ -82,7 +84,23 @@ pub struct Holder {
     pub cores: u32,
 }
 
+/// The types of a Cluster's conditions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+pub(crate) enum ConditionType {
+    Ready,
+    Observed,
+    Limited,
+    Progressing,
+    Recoverable,
+}
+
 impl ClusterStatus {
+    /// Whether that condition gives one of these reasons.
+    pub(crate) fn gives(&self, kind: ConditionType, reasons: &[Reason]) -> bool {
+        let condition = self.condition(kind.into());
+        condition.is_some_and(|condition| reasons.iter().any(|reason| reason.name() == condition.reason))
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Map, Value};
 
 use super::names;
+use super::quantity::Quantity;
 use super::valid::Invalid;
 
 const FORBIDDEN: &[(&str, &str)] = &[
@@ -72,10 +73,29 @@ impl Template {
         Ok(Self(written.as_object().cloned().unwrap_or_default()))
     }
 
+    /// The least memory that it requests for the `spark` container or limits it to: as written, and in bytes.
+    pub(crate) fn spark_memory(&self) -> Option<(String, i64)> {
+        let containers = self.0.get("spec")?.get("containers")?.as_array()?;
+        let spark = containers
+            .iter()
+            .find(|container| container.get("name").is_some_and(|name| name == names::CONTAINER))?;
+        let amounts =
+            ["/resources/requests/memory", "/resources/limits/memory"].into_iter().filter_map(|path| {
+                let written = as_written(spark.pointer(path)?);
+                Some((written.parse::<Quantity>().ok()?.units(), written))
+            });
+        amounts.min().map(|(bytes, written)| (written, bytes))
+    }
+
     /// Lays the template over `ours`.
     pub fn merge_over(&self, ours: &mut Value) {
         merge_fields(ours, &self.0);
     }
+}
+
+/// YAML makes `2` a number and `2Gi` a string.
+fn as_written(amount: &Value) -> String {
+    amount.as_str().map_or_else(|| amount.to_string(), String::from)
 }
 
 fn merge_fields(ours: &mut Value, theirs: &Map<String, Value>) {

@@ -8,8 +8,8 @@ use tracing_subscriber::EnvFilter;
 
 use super::Connection;
 use crate::api::quantity::Quantity;
-use crate::controller::run::{Options, Reach, operate};
-use crate::resources::Site;
+use crate::operator::{Options, Reach, operate};
+use crate::pods::OperatorConfig;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,7 +82,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
     let mut config = args.connection.config().await?;
     // The client would repeat a delete long after the reading behind it. Rounds decide afresh instead.
     config.default_retry = false;
-    let site = Site {
+    let own = OperatorConfig {
         namespace: config.default_namespace.clone(),
         image: args.agent_image,
         image_pull_policy: args.agent_image_pull_policy,
@@ -97,7 +97,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
         max_pending: args.max_pending,
         namespaces: args.watch_namespace,
         lease_name: args.lease_name,
-        site: Arc::new(site),
+        config: Arc::new(own),
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, "starting");
     operate(config.try_into()?, options).await

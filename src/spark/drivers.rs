@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hyper::Method;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::driver::{self, Placed, Report};
 use crate::api::names::MASTER_UI_PORT;
-use crate::http::{Connection, Route};
+use crate::runtime::spark::{Connection, Host};
 
 const REPLY_LIMIT: usize = 8 << 20;
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -53,7 +54,7 @@ impl Drivers {
     /// The latest report of each live application's driver. `wake` is notified when one changes.
     pub async fn reports(
         &mut self,
-        master: &Route,
+        master: &Arc<dyn Host>,
         live: BTreeMap<&str, Questions>,
         wake: &Arc<Notify>,
     ) -> BTreeMap<String, Report> {
@@ -82,7 +83,7 @@ impl Drivers {
                 let asked = self.asked.entry(id.to_owned()).or_insert_with(fresh);
                 asked.again = None;
                 self.running.spawn(ask(
-                    master.clone(),
+                    master.connect(MASTER_UI_PORT),
                     id.to_owned(),
                     questions,
                     asked.answers.clone(),
@@ -90,7 +91,7 @@ impl Drivers {
                 ));
             }
         }
-        let deadline = tokio::time::Instant::now() + FIRST_ANSWER;
+        let deadline = Instant::now() + FIRST_ANSWER;
         while newcomer
             && let Ok(Some(done)) = tokio::time::timeout_at(deadline, self.running.join_next()).await
         {
@@ -118,25 +119,24 @@ impl Drivers {
 }
 
 async fn ask(
-    master: Route,
+    mut connection: Box<dyn Connection>,
     id: String,
     questions: Questions,
     before: Answers,
     wake: Arc<Notify>,
 ) -> (String, Answers) {
-    let mut connection = Connection::new(master, MASTER_UI_PORT);
     let base = format!("/proxy/{id}/api/v1/applications/{id}");
     let mut answers = before.clone();
     if questions.size {
-        let reply = get(&mut connection, format!("{base}/environment")).await;
+        let reply = get(&mut *connection, format!("{base}/environment")).await;
         answers.report.executor_size = driver::executor_size(&reply).ok();
     }
     if questions.tasks {
-        let reply = get(&mut connection, format!("{base}/stages?status=active")).await;
+        let reply = get(&mut *connection, format!("{base}/stages?status=active")).await;
         answers.report.runnable_tasks = driver::runnable_tasks(&reply).ok();
     }
     if !questions.departed.is_empty() {
-        let reply = get(&mut connection, format!("{base}/allexecutors")).await;
+        let reply = get(&mut *connection, format!("{base}/allexecutors")).await;
         let departures = driver::departures(&reply).unwrap_or_default();
         answers
             .left_files
@@ -149,6 +149,6 @@ async fn ask(
 }
 
 /// No answer is an empty one, which no parser accepts.
-async fn get(connection: &mut Connection, path: String) -> hyper::body::Bytes {
+async fn get(connection: &mut dyn Connection, path: String) -> hyper::body::Bytes {
     connection.fetch(Method::GET, &path, REPLY_LIMIT, PATIENCE).await.unwrap_or_default()
 }

@@ -11,10 +11,11 @@ use crate::text::printable;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Master {
     pub workers: Vec<Worker>,
-    /// In the order in which the master serves them.
-    #[serde(rename = "activeapps")]
+    /// Oldest first, as the master serves them. It lists them in no order.
+    #[serde(rename = "activeapps", deserialize_with = "applications")]
     pub applications: Vec<Application>,
-    #[serde(rename = "activedrivers")]
+    /// Likewise.
+    #[serde(rename = "activedrivers", deserialize_with = "drivers")]
     pub drivers: Vec<Driver>,
     status: String,
 }
@@ -82,6 +83,33 @@ pub struct Driver {
     pub memory_mib: u32,
     /// The worker's ID, or the word `None`.
     pub worker: String,
+}
+
+fn applications<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Application>, D::Error> {
+    oldest_first(deserializer, |application: &Application| &application.id)
+}
+
+fn drivers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Driver>, D::Error> {
+    oldest_first(deserializer, |driver: &Driver| &driver.id)
+}
+
+/// IDs, which end in a counter, order those that started in the same millisecond.
+fn oldest_first<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+    id: fn(&T) -> &String,
+) -> Result<Vec<T>, D::Error> {
+    #[derive(Deserialize)]
+    struct Started<T> {
+        /// A number for an application, and a string for a driver.
+        #[serde(default)]
+        starttime: serde_json::Value,
+        #[serde(flatten)]
+        entry: T,
+    }
+    let millis = |time: &serde_json::Value| time.as_i64().or_else(|| time.as_str()?.parse().ok());
+    let mut all = Vec::<Started<T>>::deserialize(deserializer)?;
+    all.sort_by(|a, b| (millis(&a.starttime), id(&a.entry)).cmp(&(millis(&b.starttime), id(&b.entry))));
+    Ok(all.into_iter().map(|started| started.entry).collect())
 }
 
 fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<IpAddr>, D::Error> {

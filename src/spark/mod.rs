@@ -7,21 +7,19 @@
 //! worker  /json/            what really runs there            worker.rs
 //! ```
 //!
-//! The parsers are pure. [`Observer`] does the asking.
+//! The parsers are pure. `poller.rs` does the asking.
 
 pub mod application;
 pub mod driver;
 mod drivers;
 pub mod master;
-mod observer;
+pub(crate) mod poller;
 pub mod worker;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-
-pub use observer::{Observer, Peer, fence};
 
 use crate::api::reason::Explanation;
 pub use crate::compat::in_spark::*;

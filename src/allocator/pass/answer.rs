@@ -36,8 +36,7 @@ pub fn answer(fill: &Fill) -> Outcome {
 }
 
 fn totals(problem: &Problem, pending: u32) -> Totals {
-    let mut used = Table::new(problem.tree.queues.len(), problem.names.width());
-    let mut wanted = used.clone();
+    let (mut used, mut wanted) = (problem.charged.clone(), problem.charged.clone());
     for worker in &problem.workers {
         problem.charge(&mut used, worker.group, worker.amounts, 1);
     }

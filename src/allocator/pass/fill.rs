@@ -67,7 +67,7 @@ impl<'a> Fill<'a> {
         let mut fill = Self {
             problem,
             room: Room::new(problem),
-            queues: Table::new(problem.tree.queues.len(), problem.names.width()),
+            queues: problem.charged.clone(),
             clusters: Table::new(problem.clusters.len(), problem.names.width()),
             count: vec![0; problem.groups.len()],
             beyond: vec![0; problem.groups.len()],

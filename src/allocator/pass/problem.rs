@@ -8,7 +8,7 @@ use crate::allocator::catalog::Catalog;
 use crate::allocator::inventory::{Inventory, Record};
 use crate::allocator::ledger::Book;
 use crate::allocator::tree::{Branch, Tree};
-use crate::allocator::{ClusterKey, GroupRequest, Hold, Ledger, Limit};
+use crate::allocator::{Charge, ClusterKey, GroupRequest, Hold, Ledger, Limit};
 
 pub struct Cluster {
     pub queue: usize,
@@ -68,6 +68,8 @@ pub struct Problem<'a> {
     /// By group, what pods take beyond the size at which they are counted. That is their group's until the
     /// pod watch has told theirs, and a late watch may tell that of an earlier pod of the same name.
     pub excess: Vec<(usize, Vec<Amount>)>,
+    /// By queue, what is taken by workers that it granted to clusters which are no longer in it.
+    pub charged: Table,
 }
 
 impl<'a> Problem<'a> {
@@ -88,6 +90,7 @@ impl<'a> Problem<'a> {
             groups: Vec::with_capacity(ledger.accounts.len()),
             workers: Vec::new(),
             excess: Vec::new(),
+            charged: Table::new(tree.queues.len(), inventory.names.width()),
         };
         for row in 0..problem.height {
             let cells = problem.room.row_mut(row).iter_mut().zip(inventory.requested.row(row));
@@ -99,12 +102,25 @@ impl<'a> Problem<'a> {
                 problem.add_group(key, request, book, inventory);
             }
             let (queue, refusal) = tree.admit(&account.request.queue, &key.namespace);
+            account.charges.iter().for_each(|charge| problem.add_charge(charge, queue));
             let blind = problem.unsure && tree.above(queue).any(|(_, branch)| !branch.limit.is_empty());
             let frozen = refusal.or(blind.then_some(Limit::Syncing));
             problem.clusters.push(Cluster { queue, groups: first..problem.groups.len(), frozen });
         }
         problem.measure(inventory);
         problem
+    }
+
+    /// The queues above the cluster's `own` count its workers already.
+    fn add_charge(&mut self, charge: &Charge, own: usize) {
+        let (tree, names) = (self.tree, self.names);
+        let granting = tree.find(&charge.queue).into_iter().flat_map(|queue| &tree.queues[queue].path);
+        for &queue in granting.filter(|queue| !tree.queues[own].path.contains(queue)) {
+            let known =
+                charge.requests.iter().filter_map(|(name, amount)| Some((names.find(name)?, *amount)));
+            let amounts: Vec<_> = known.chain([(PODS, charge.workers.into())]).collect();
+            self.charged.add(queue, &amounts, 1);
+        }
     }
 
     fn add_group(

@@ -7,7 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::queues::QueueEntry;
 use super::report::{ClusterEntry, Report};
+use crate::api::status::ConditionType;
 use crate::cli::output::table;
+use crate::runtime::conditions::holds;
 use crate::text::printable;
 
 /// Sentences are wrapped to this many characters.
@@ -68,10 +70,10 @@ fn overview(clusters: &[ClusterEntry]) -> String {
 
 /// The conditions that are not as they are on a good day.
 fn remarkable(cluster: &ClusterEntry) -> impl Iterator<Item = &Condition> {
-    cluster.conditions.iter().filter(|condition| match &*condition.type_ {
-        "Ready" | "Observed" => condition.status != "True",
-        "Limited" | "Progressing" => condition.status == "True",
-        _ => false,
+    cluster.conditions.iter().filter(|condition| match condition.type_.parse() {
+        Ok(ConditionType::Ready | ConditionType::Observed) => !holds(condition),
+        Ok(ConditionType::Limited | ConditionType::Progressing) => holds(condition),
+        Ok(ConditionType::Recoverable) | Err(_) => false,
     })
 }
 

@@ -18,7 +18,8 @@ use super::worker::WorkerPod;
 use crate::api::cluster::Cluster;
 use crate::api::names;
 use crate::api::queue::Queue;
-use crate::watch::{self, Change, Health};
+use crate::pods::Role;
+use crate::runtime::watch::{self, Change, Health};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const PAGE: u32 = 500;
@@ -84,7 +85,7 @@ impl Source {
     }
 
     pub async fn list(&self) -> Result<Objects> {
-        let (workers, operators) = (role("worker"), role(names::OPERATOR));
+        let (workers, operators) = (role(Role::Worker.into()), role(names::OPERATOR));
         let (clusters, workers, queues, operators) = tokio::join!(
             list(&self.clusters, "", whole),
             list(&self.pods, &workers, worker),
@@ -116,7 +117,8 @@ impl Source {
     /// Follows the kinds that could be listed.
     pub fn watch(&self, listed: &Objects) -> (BoxStream<'static, Update>, Healths) {
         let (health, all) = (Healths::default(), watcher::Config::default());
-        let [workers, operators] = ["worker", names::OPERATOR].map(|name| all.clone().labels(&role(name)));
+        let [workers, operators] =
+            [Role::Worker.into(), names::OPERATOR].map(|name| all.clone().labels(&role(name)));
         let clusters = watch::changes(self.clusters.clone(), all.clone(), health.shown[0].clone(), whole);
         let workers = watch::changes(self.pods.clone(), workers, health.shown[1].clone(), worker);
         let queues = watch::changes(self.queues.clone(), all, health.shown[2].clone(), whole);

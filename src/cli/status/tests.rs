@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::source::{Update, operator, whole, worker};
 use super::*;
-use crate::watch::Change;
+use crate::runtime::watch::Change;
 
 const EARLIER: &str = "2026-03-02T09:00:00Z";
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::api::cluster::{ClusterSpec, Policy};
 use crate::api::names;
 use crate::api::reason::{Cause, WorkerState};
-use crate::controller::decide::Intent;
+use crate::pods::Intent;
 
 /// What is kept of a pod.
 pub struct WorkerPod {

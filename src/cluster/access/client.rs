@@ -1,0 +1,46 @@
+//! The `spark-defaults.conf` that makes a driver a good citizen of an elastic cluster.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use crate::api::names::{BLOCK_MANAGER_PORT, DRIVER_PORT, PORT_RETRIES};
+use crate::api::spark_conf::properties;
+use crate::cluster::children::{Built, Child};
+use crate::cluster::desired::Builder;
+use crate::pods::strings;
+
+const SPARKS_EXECUTOR_MIB: u32 = 1024;
+
+pub fn config_map(builder: &Builder, child: Child) -> Built {
+    let cluster = builder.cluster;
+    // The defaults fit every group.
+    let cores = cluster.groups.iter().map(|group| group.cores).min().unwrap_or(1);
+    let memory = cluster.groups.iter().map(|group| group.memory_mib).fold(SPARKS_EXECUTOR_MIB, u32::min);
+    let mut settings = strings([
+        ("spark.master", &cluster.master_url()),
+        ("spark.master.rest.enabled", "false"),
+        ("spark.driver.port", &DRIVER_PORT.to_string()),
+        ("spark.blockManager.port", &BLOCK_MANAGER_PORT.to_string()),
+        ("spark.port.maxRetries", &PORT_RETRIES.to_string()),
+        ("spark.executor.cores", &cores.to_string()),
+        ("spark.executor.memory", &format!("{memory}m")),
+        ("spark.dynamicAllocation.enabled", "true"),
+        ("spark.dynamicAllocation.executorIdleTimeout", "60s"),
+        // By default, cached data and tracked shuffles keep an executor for ever.
+        ("spark.dynamicAllocation.cachedExecutorIdleTimeout", "30m"),
+        ("spark.dynamicAllocation.shuffleTracking.timeout", "30m"),
+        ("spark.shuffle.service.enabled", &cluster.shuffle_service().to_string()),
+        ("spark.dynamicAllocation.shuffleTracking.enabled", &(!cluster.shuffle_service()).to_string()),
+        // An executor on a fenced worker hands over its blocks and leaves.
+        ("spark.decommission.enabled", "true"),
+        ("spark.storage.decommission.enabled", "true"),
+        ("spark.storage.decommission.replicationReattemptInterval", "5s"),
+        ("spark.storage.decommission.rddBlocks.enabled", "true"),
+        ("spark.storage.decommission.shuffleBlocks.enabled", "true"),
+    ]);
+    if builder.lockstep.auth.is_some() {
+        settings.insert("spark.authenticate".into(), "true".into());
+    }
+    settings.extend(cluster.client_conf.clone());
+    let data = Some(strings([("spark-defaults.conf", &properties(&settings))]));
+    child.is(builder, ConfigMap { data, ..Default::default() })
+}

@@ -1,0 +1,93 @@
+//! NetworkPolicies. Port 7077 runs anyone's code, and port 8080 fences without authentication.
+//!
+//! They restrict only ingress: what jobs may reach is for the namespace's owner to say.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::networking::v1::{
+    NetworkPolicy, NetworkPolicyIngressRule as Rule, NetworkPolicyPeer as Peer, NetworkPolicyPort as Port,
+    NetworkPolicySpec,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::api::names::{
+    self, AGENT_PORT, BLOCK_MANAGER_PORT, MASTER_PORT, MASTER_UI_PORT, PORT_RETRIES, SHUFFLE_PORT,
+    WORKER_UI_PORT,
+};
+use crate::cluster::children::{Built, Child};
+use crate::cluster::desired::Builder;
+use crate::pods::{Role, selecting, strings};
+
+pub fn master(builder: &Builder, child: Child) -> Built {
+    let rules =
+        [allow(clients(builder), [port(MASTER_PORT)]), allow(operator(builder), [port(MASTER_UI_PORT)])];
+    policy(builder, child, builder.selector(Role::Master), rules)
+}
+
+pub fn workers(builder: &Builder, child: Child) -> Built {
+    // A driver fetches large results from executors' block managers.
+    let block_managers =
+        Port { end_port: Some((BLOCK_MANAGER_PORT + PORT_RETRIES).into()), ..port(BLOCK_MANAGER_PORT) };
+    let rules = [
+        members(builder),
+        allow(clients(builder), [block_managers, port(SHUFFLE_PORT)]),
+        allow(operator(builder), [port(WORKER_UI_PORT)]),
+    ];
+    policy(builder, child, builder.selector(Role::Worker), rules)
+}
+
+/// For namespaces that deny by default: lets executors and the master's proxy reach labelled drivers.
+pub fn drivers(builder: &Builder, child: Child) -> Built {
+    policy(builder, child, strings([(names::CLIENT, &builder.cluster.name)]), [members(builder)])
+}
+
+/// Beside `rules`, anyone may read the agent's metrics.
+fn policy(
+    builder: &Builder,
+    child: Child,
+    pods: BTreeMap<String, String>,
+    rules: impl IntoIterator<Item = Rule>,
+) -> Built {
+    if builder.cluster.network_clients.is_none() {
+        return Ok(None);
+    }
+    let metrics = Rule { from: None, ports: Some(vec![port(AGENT_PORT)]) };
+    let spec = NetworkPolicySpec {
+        pod_selector: Some(selecting(pods)),
+        policy_types: Some(vec!["Ingress".into()]),
+        ingress: Some(rules.into_iter().chain([metrics]).collect()),
+        egress: None,
+    };
+    child.is(builder, NetworkPolicy { spec: Some(spec), ..Default::default() })
+}
+
+fn allow(from: Vec<Peer>, ports: impl Into<Vec<Port>>) -> Rule {
+    Rule { from: Some(from), ports: Some(ports.into()) }
+}
+
+fn port(number: u16) -> Port {
+    Port { protocol: Some("TCP".into()), port: Some(IntOrString::Int(number.into())), end_port: None }
+}
+
+fn clients(builder: &Builder) -> Vec<Peer> {
+    let namespace = Peer { pod_selector: Some(Default::default()), ..Default::default() };
+    [namespace].into_iter().chain(builder.cluster.network_clients.iter().flatten().cloned()).collect()
+}
+
+/// The cluster's own pods, on any port.
+fn members(builder: &Builder) -> Rule {
+    let pods = selecting(strings([(names::CLUSTER, &builder.cluster.name)]));
+    Rule { from: Some(vec![Peer { pod_selector: Some(pods), ..Default::default() }]), ports: None }
+}
+
+fn operator(builder: &Builder) -> Vec<Peer> {
+    let pods = strings([("app.kubernetes.io/name", "tidepool"), ("app.kubernetes.io/component", "operator")]);
+    vec![Peer {
+        namespace_selector: Some(selecting(strings([(
+            "kubernetes.io/metadata.name",
+            &builder.config.namespace,
+        )]))),
+        pod_selector: Some(selecting(pods)),
+        ip_block: None,
+    }]
+}

@@ -1,0 +1,107 @@
+//! Effects, as data.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+
+use super::children::Child;
+use super::master::MasterPhase;
+use crate::api::reason::{Cause, WorkerState};
+use crate::api::valid::Lockstep;
+use crate::pods::Intent;
+use crate::runtime::owner::{Outcome, Target};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// Any subset of them is safe, in any order, but for what an [`Action::Apply`] waits for.
+    pub actions: Vec<Action>,
+    /// What objects are built with.
+    pub lockstep: Lockstep,
+    pub master: MasterPhase,
+    /// After this, skip each action that [rests on the snapshot](Action::rests_on_snapshot).
+    pub fresh_until: Option<Timestamp>,
+    pub made: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Create or update this child, unless something that we do not own has its name. It waits for the
+    /// children `after`, which the same plan creates.
+    Apply {
+        child: Child,
+        after: Vec<Child>,
+    },
+    Remove {
+        child: Child,
+        uid: String,
+    },
+    Create(NewWorker),
+    /// Write a worker's state, and whether the disruption budget covers it.
+    Label {
+        pod: Target,
+        state: WorkerState,
+        protected: bool,
+    },
+    /// Record that the cluster's queue has taken a worker on.
+    Charge {
+        pod: Target,
+    },
+    /// Write an intent, or drop it.
+    Mark {
+        pod: Target,
+        intent: Option<Intent>,
+    },
+    /// Write the intent and, only if that succeeds, fence the worker at the master.
+    Fence {
+        pod: Target,
+        host: IpAddr,
+        intent: Intent,
+    },
+    /// With a `resource_version`, the pod must not have changed at all since we looked.
+    Delete {
+        pod: Target,
+        resource_version: Option<String>,
+        cause: Cause,
+    },
+    /// Drop the finalizer of a deleted Cluster.
+    Release,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewWorker {
+    pub group: usize,
+    pub name: String,
+    /// The fence of the worker that it stands in for.
+    pub replaces: Option<String>,
+    /// That granted it.
+    pub queue: String,
+}
+
+pub type Outcomes<'a> = Vec<(&'a Action, Outcome)>;
+
+impl Action {
+    /// Whether this is safe only as long as the snapshot behind it is fresh.
+    pub fn rests_on_snapshot(&self) -> bool {
+        match self {
+            Self::Fence { .. } => true,
+            Self::Delete { resource_version, cause, .. } => {
+                resource_version.is_none() && *cause != Cause::Ended
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether its failure delays only its own retry, and not the next round.
+    pub fn backs_off_alone(&self) -> bool {
+        matches!(self, Self::Create(_) | Self::Apply { .. } | Self::Remove { .. })
+    }
+
+    /// Whether the next step, such as the second look, need not wait for the period.
+    pub fn calls_for_a_round(&self, outcome: &Outcome) -> bool {
+        matches!(
+            (self, outcome),
+            (Self::Fence { .. } | Self::Delete { .. } | Self::Apply { .. }, Outcome::Done)
+                | (Self::Create(_), Outcome::NameTaken)
+        )
+    }
+}

@@ -1,0 +1,157 @@
+//! Carries out a plan.
+
+use futures::StreamExt;
+use serde_json::json;
+
+use super::action::{Action, Outcomes, Plan};
+use super::desired::Desired;
+use super::reconcile::Round;
+use super::workers;
+use crate::api::cluster::Cluster;
+use crate::api::names;
+use crate::api::reason::{Cause, WorkerState};
+use crate::api::valid::Invalid;
+use crate::pods::Intent;
+use crate::runtime::kubernetes::Error;
+use crate::runtime::owner::{Outcome, Owner, Target};
+use crate::runtime::spark::Host;
+use crate::spark::poller::fence;
+
+const AT_ONCE: usize = 16;
+
+pub(super) async fn apply<'a>(
+    round: &Round<'_>,
+    desired: &Desired,
+    plan: &'a Plan,
+    master: Option<&dyn Host>,
+) -> Outcomes<'a> {
+    if plan.actions.is_empty() {
+        return Vec::new();
+    }
+    let applier = Applier { round, desired, plan, master };
+    let (mut outcomes, of_pods) = Box::pin(futures::future::join(applier.children(), applier.pods())).await;
+    outcomes.extend(of_pods);
+    if outcomes.iter().any(|(action, outcome)| action.calls_for_a_round(outcome)) {
+        round.wake.notify_one();
+    }
+    outcomes
+}
+
+struct Applier<'r, 'a> {
+    round: &'r Round<'r>,
+    desired: &'r Desired,
+    plan: &'a Plan,
+    master: Option<&'r dyn Host>,
+}
+
+impl<'a> Applier<'_, 'a> {
+    /// One by one, so that nothing starts before what guards it.
+    async fn children(&self) -> Outcomes<'a> {
+        let (mut outcomes, mut applied) = (Vec::new(), Vec::new());
+        for action in &self.plan.actions {
+            match action {
+                Action::Apply { child, after } if after.iter().all(|guard| applied.contains(guard)) => {
+                    let (action, outcome) = self.attempt(action).await;
+                    applied.extend((outcome == Outcome::Done).then_some(*child));
+                    outcomes.push((action, outcome));
+                }
+                Action::Remove { .. } => outcomes.push(self.attempt(action).await),
+                _ => {}
+            }
+        }
+        outcomes
+    }
+
+    /// Each group's first new pod goes alone: if that is refused, the rest would be.
+    async fn pods(&self) -> Outcomes<'a> {
+        let (mut outcomes, mut tried, mut refused, mut together) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for action in &self.plan.actions {
+            match action {
+                Action::Apply { .. } | Action::Remove { .. } => {}
+                Action::Create(worker) if refused.contains(&worker.group) => {}
+                Action::Create(worker) if !tried.contains(&worker.group) => {
+                    tried.push(worker.group);
+                    let (action, outcome) = self.attempt(action).await;
+                    refused.extend(matches!(outcome, Outcome::Failed(_)).then_some(worker.group));
+                    outcomes.push((action, outcome));
+                }
+                _ => together.push(self.attempt(action)),
+            }
+        }
+        outcomes.extend(futures::stream::iter(together).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
+        outcomes
+    }
+
+    async fn attempt(&self, action: &'a Action) -> (&'a Action, Outcome) {
+        let outcome = Box::pin(self.carry_out(action)).await.unwrap_or_else(Outcome::from);
+        match &outcome {
+            Outcome::Failed(error) => tracing::warn!(?action, error, "a write failed"),
+            _ => tracing::debug!(?action, ?outcome),
+        }
+        (action, outcome)
+    }
+
+    async fn carry_out(&self, action: &Action) -> Result<Outcome, Error> {
+        let (owner, cluster) = (&self.round.owner, &self.desired.cluster);
+        let builder = self.desired.builder(&self.plan.lockstep, self.plan.master);
+        let unbuildable = |invalid: Invalid| Error::Other(invalid.to_string());
+        match action {
+            _ if action.rests_on_snapshot() && !self.is_fresh() => Ok(Outcome::Outdated),
+            Action::Apply { child, .. } => match child.manifest(&builder).map_err(unbuildable)? {
+                Some(manifest) => owner.apply_child(child.kind, child.name(&cluster.name), manifest).await,
+                None => Ok(Outcome::Outdated),
+            },
+            Action::Remove { child, uid } => {
+                owner.remove_child(child.kind, &child.name(&cluster.name), uid).await
+            }
+            Action::Create(worker) => {
+                let pod = workers::granted_pod(&builder, worker, self.plan.made).map_err(unbuildable)?;
+                owner.create_pod(&worker.name, &pod).await
+            }
+            Action::Label { pod, state, protected } => label(owner, pod, *state, *protected).await,
+            Action::Charge { pod } => {
+                owner.patch_pod(pod, json!({}), json!({names::QUEUE: cluster.queue})).await
+            }
+            Action::Mark { pod, intent } => mark(owner, pod, intent.as_ref()).await,
+            Action::Fence { pod, host, intent } => match (mark(owner, pod, Some(intent)).await?, self.master)
+            {
+                (Outcome::Done, Some(master)) if self.is_fresh() && owner.kubernetes.leads() => {
+                    let fenced = fence(master, *host).await.map(|()| Outcome::Done);
+                    fenced.map_err(|error| Error::Other(format!("cannot fence: {error}")))
+                }
+                _ => Ok(Outcome::Outdated),
+            },
+            // This may end a busy worker, so the cache's word for the spec is not enough.
+            Action::Delete { cause: Cause::DrainTimeout, .. } if !owner.is_current().await? => {
+                Ok(Outcome::Outdated)
+            }
+            Action::Delete { pod, resource_version, .. } => {
+                owner.delete_pod(pod, resource_version.clone()).await
+            }
+            Action::Release => owner.keep_finalizer(false).await.map(|()| Outcome::Done),
+        }
+    }
+
+    fn is_fresh(&self) -> bool {
+        let now = self.round.context.ports.clock.now();
+        let is_fresh = self.plan.fresh_until.is_some_and(|until| now <= until);
+        #[cfg(test)]
+        super::safeguard::STALE_ACTIONS.with(|count| count.update(|count| count + u64::from(!is_fresh)));
+        is_fresh
+    }
+}
+
+pub async fn label(
+    owner: &Owner<'_, Cluster>,
+    pod: &Target,
+    state: WorkerState,
+    protected: bool,
+) -> Result<Outcome, Error> {
+    let labels = json!({names::PROTECTED: protected.then_some("true")});
+    owner.patch_pod(pod, labels, json!({names::STATE: state.to_string()})).await
+}
+
+async fn mark(owner: &Owner<'_, Cluster>, pod: &Target, intent: Option<&Intent>) -> Result<Outcome, Error> {
+    owner.patch_pod(pod, json!({}), json!({names::INTENT: intent.map(Intent::annotation)})).await
+}

@@ -1,0 +1,189 @@
+//! The objects that a Cluster has at most one of. Features declare and build them; this brings them in line.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::Resource;
+use serde::Serialize;
+
+use super::action::Action;
+use super::desired::Builder;
+use super::master::MasterPhase;
+use super::state::ClusterState;
+use crate::api::names;
+use crate::api::reason::{Explanation, Reason};
+use crate::api::valid::{Invalid, Lockstep, ValidCluster};
+use crate::pods::strings;
+use crate::runtime::backoff::{Failure, RETRY, Waits};
+use crate::runtime::cache::Dependents;
+use crate::runtime::child::{ChildView, Kind, Manifest};
+use crate::runtime::owner::Outcome;
+
+/// A namesake's objects are usually on their way out.
+const NAME_TAKEN_RETRY: Waits = (RETRY.0, Duration::from_secs(2));
+
+/// `None` if the cluster should not have the child.
+pub type Built = Result<Option<Manifest>, Invalid>;
+
+#[derive(Clone, Copy)]
+pub struct Child {
+    pub kind: Kind,
+    /// Its name is the Cluster's, a dash, and this.
+    pub suffix: &'static str,
+    pub build: fn(&Builder, Self) -> Built,
+}
+
+impl PartialEq for Child {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, self.suffix) == (other.kind, other.suffix)
+    }
+}
+
+impl fmt::Debug for Child {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.suffix)
+    }
+}
+
+impl Child {
+    pub fn name(self, cluster: &str) -> String {
+        [cluster, self.suffix].join("-")
+    }
+
+    pub fn manifest(self, builder: &Builder) -> Built {
+        (self.build)(builder, self)
+    }
+
+    /// Gives `object` this child's name, labels and owner.
+    pub fn is(self, builder: &Builder, mut object: impl Resource + Serialize) -> Built {
+        let metadata = object.meta_mut();
+        metadata.name = Some(self.name(&builder.cluster.name));
+        metadata.namespace = Some(builder.cluster.namespace.clone());
+        metadata.labels =
+            Some(strings([(names::MANAGED_BY, names::MANAGER), (names::CLUSTER, &builder.cluster.name)]));
+        metadata.owner_references = Some(vec![builder.owner()]);
+        Ok(Some(Manifest::new(object)))
+    }
+
+    /// What the cache has of it, if that is this Cluster's own.
+    pub fn find<'a>(self, cluster: &ValidCluster, cached: &'a Dependents) -> Option<&'a ChildView> {
+        let view = cached.children.get(self.kind, &self.name(&cluster.name));
+        view.filter(|view| view.owner.as_ref() == Some(&cluster.uid))
+    }
+}
+
+/// What is kept from round to round, for one generation of the spec.
+#[derive(Clone, Debug, Default)]
+pub struct Children {
+    built_for: Option<(Lockstep, MasterPhase)>,
+    /// The children would otherwise be built every second.
+    digests: Vec<(Child, Option<String>)>,
+    failures: Vec<(Child, Failure)>,
+}
+
+impl Children {
+    pub fn plan<'p>(
+        &'p mut self,
+        state: &'p ClusterState,
+        master: MasterPhase,
+        now: Timestamp,
+        actions: &'p mut Vec<Action>,
+    ) -> ChildPlan<'p> {
+        if self
+            .built_for
+            .as_ref()
+            .is_none_or(|(lockstep, phase)| (lockstep, *phase) != (&state.lockstep, master))
+        {
+            self.built_for = Some((state.lockstep.clone(), master));
+            self.digests.clear();
+        }
+        ChildPlan { kept: self, state, builder: state.desired.builder(&state.lockstep, master), now, actions }
+    }
+
+    pub fn learn(&mut self, child: Child, outcome: &Outcome, now: Timestamp) {
+        let at = self.failures.iter().position(|(failed, _)| *failed == child);
+        let before = at.map(|at| self.failures.remove(at).1);
+        let (why, waits) = match outcome {
+            Outcome::Done | Outcome::Outdated => return,
+            Outcome::NameTaken => {
+                let message = format!(
+                    "a {} that this Cluster does not own is named {}: wait for it to go, delete it, or rename \
+                     the Cluster",
+                    child.kind,
+                    child.name("<name>")
+                );
+                (Reason::NameTaken.because(message), NAME_TAKEN_RETRY)
+            }
+            Outcome::Failed(error) => {
+                (Reason::ApplyFailed.because(format!("cannot write its {}: {error}", child.kind)), RETRY)
+            }
+        };
+        // It keeps its place, so that the status keeps to one failure.
+        self.failures
+            .insert(at.unwrap_or(self.failures.len()), (child, Failure::again(before, why, now, waits)));
+    }
+
+    pub fn failure(&self) -> Option<Explanation> {
+        self.failures.first().map(|(_, failure)| failure.why.clone())
+    }
+}
+
+/// The children's part of one plan.
+pub struct ChildPlan<'p> {
+    kept: &'p mut Children,
+    state: &'p ClusterState<'p>,
+    pub builder: Builder<'p>,
+    now: Timestamp,
+    pub actions: &'p mut Vec<Action>,
+}
+
+impl ChildPlan<'_> {
+    /// Creates, updates or removes the child, and says whether it is already as it should be.
+    pub fn converge(&mut self, child: Child) -> bool {
+        self.converge_after(child, &[])
+    }
+
+    /// The same, but nothing is written until those `guards` exist that should.
+    pub fn converge_after(&mut self, child: Child, guards: &[Child]) -> bool {
+        let found = self.state.child(child);
+        let action = match (self.digest(child), found) {
+            (_, Some(view)) if view.deleting => None,
+            (Some(digest), view) if view.is_none_or(|view| view.applied.as_ref() != Some(digest)) => {
+                Some(Action::Apply { child, after: self.missing(guards) })
+            }
+            (None, Some(view)) => Some(Action::Remove { child, uid: view.uid.clone() }),
+            _ => None,
+        };
+        let failures = &mut self.kept.failures;
+        let Some(action) = action else {
+            failures.retain(|(failed, _)| *failed != child);
+            return true;
+        };
+        let is_waiting = |child: &Child| {
+            failures.iter().any(|(failed, failure)| failed == child && failure.is_waiting(self.now))
+        };
+        if !is_waiting(&child)
+            && !matches!(&action, Action::Apply { after, .. } if after.iter().any(is_waiting))
+        {
+            self.actions.push(action);
+        }
+        false
+    }
+
+    /// Those of `children` that the cluster should have, and does not.
+    pub fn missing(&mut self, children: &[Child]) -> Vec<Child> {
+        let is_missing = |child: &Child| self.state.child(*child).is_none() && self.digest(*child).is_some();
+        children.iter().copied().filter(is_missing).collect()
+    }
+
+    fn digest(&mut self, child: Child) -> Option<&String> {
+        let digests = &mut self.kept.digests;
+        let at = digests.iter().position(|(built, _)| *built == child).unwrap_or_else(|| {
+            digests
+                .push((child, child.manifest(&self.builder).ok().flatten().map(|manifest| manifest.digest)));
+            digests.len() - 1
+        });
+        digests[at].1.as_ref()
+    }
+}

@@ -1,0 +1,179 @@
+//! The master: its objects, when its pod is deleted for the StatefulSet to make anew, and what it reports.
+//! It starts after what guards it, and always moves last.
+
+mod objects;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+pub use self::objects::template;
+use super::access::{BUDGET, DRIVER_POLICY, MASTER_POLICY, WORKER_POLICY};
+use super::action::Action;
+use super::children::{Child, ChildPlan};
+use super::state::ClusterState;
+use crate::api::cluster::ImageUpdate;
+use crate::api::reason::{Cause, Explanation, Reason, WorkerState};
+use crate::api::valid::{Lockstep, ValidCluster};
+use crate::pods::{ContainerState, Intent, PodView};
+use crate::runtime::cache::Dependents;
+use crate::runtime::child::Kind;
+use crate::runtime::clock::elapsed;
+
+pub const SERVICE: Child = Child { kind: Kind::Service, suffix: "master", build: objects::service };
+pub const CLAIM: Child =
+    Child { kind: Kind::PersistentVolumeClaim, suffix: "recovery", build: objects::claim };
+pub const STATEFUL_SET: Child =
+    Child { kind: Kind::StatefulSet, suffix: "master", build: objects::stateful_set };
+
+/// No pod starts until these are the Cluster's own. A stranger's Service would lead workers to its master.
+pub const GUARDS: &[Child] = &[MASTER_POLICY, WORKER_POLICY, DRIVER_POLICY, BUDGET, SERVICE];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MasterPhase {
+    /// A suspended cluster has drained.
+    Off,
+    /// It should run, but its `spark` container is not ready.
+    Starting,
+    Ready,
+}
+
+/// The pod of the StatefulSet that `cluster` owns.
+pub fn pod<'a>(cluster: &ValidCluster, cached: &'a Dependents) -> Option<&'a PodView> {
+    let set = STATEFUL_SET.find(cluster, cached)?;
+    cached.pods.iter().find(|pod| pod.owner.as_ref() == Some(&set.uid)).map(Arc::as_ref)
+}
+
+pub fn phase(state: &ClusterState) -> MasterPhase {
+    // The master outlives its workers, since only it can say that they are done.
+    let needed = state.master.is_some_and(|pod| !pod.deleting)
+        && state.workers.iter().any(|worker| !worker.pod.deleting);
+    match state.master {
+        _ if state.cluster().stopping() && !needed => MasterPhase::Off,
+        Some(pod) if pod.is_ready() => MasterPhase::Ready,
+        _ => MasterPhase::Starting,
+    }
+}
+
+/// The spec's image and secret once nothing would be hurt by the change, and the master's until then.
+pub fn lockstep(state: &ClusterState) -> Lockstep {
+    let cluster = state.cluster();
+    let pod = state.master.filter(|pod| !pod.deleting);
+    let running =
+        pod.and_then(|pod| pod.lockstep.as_ref()).or_else(|| state.child(STATEFUL_SET)?.lockstep.as_ref());
+    // A master that cannot start must not hold on to settings that no worker shares, or no roll-back could cure it.
+    let is_abandoned = |running| {
+        let shares = |pod: &PodView| pod.is_running() && pod.lockstep.as_ref() == Some(running);
+        pod.is_some_and(|pod| matches!(pod.container, ContainerState::Stuck(_)))
+            && !state.workers.iter().any(|worker| shares(worker.pod))
+    };
+    match running {
+        Some(running) if !state.quiet && !state.is_down() && !is_abandoned(running) => {
+            match cluster.image_update {
+                ImageUpdate::WhenIdle => running.clone(),
+                ImageUpdate::Rolling => {
+                    Lockstep { image: cluster.lockstep.image.clone(), auth: running.auth.clone() }
+                }
+            }
+        }
+        _ => cluster.lockstep.clone(),
+    }
+}
+
+pub fn is_outdated(state: &ClusterState) -> bool {
+    state.master.is_some_and(|pod| {
+        pod.revision != state.cluster().master.revision || pod.lockstep.as_ref() != Some(&state.lockstep)
+    })
+}
+
+pub fn plan(state: &ClusterState, children: &mut ChildPlan, now: Timestamp) {
+    let wants_claim = state.cluster().master.storage.is_some();
+    children.converge(SERVICE);
+    if wants_claim {
+        children.converge(CLAIM);
+    }
+    let guards =
+        if children.builder.master == MasterPhase::Off { Vec::new() } else { [GUARDS, &[CLAIM]].concat() };
+    if !children.converge_after(STATEFUL_SET, &guards) {
+        return;
+    }
+    // A claim that is deleted under a pod stays Terminating, and could not be had back.
+    if !wants_claim && !state.master.is_some_and(|pod| pod.recovers) {
+        children.converge(CLAIM);
+    }
+    if !state.cluster().stopping() && children.missing(&guards).is_empty() {
+        children.actions.extend(replace(state, now));
+    }
+}
+
+fn replace(state: &ClusterState, now: Timestamp) -> Option<Action> {
+    let master = state.master.filter(|pod| !pod.deleting)?;
+    let delete = |cause, on_snapshot: bool| {
+        let resource_version = (!on_snapshot).then(|| master.resource_version.clone());
+        Some(Action::Delete { pod: master.into(), resource_version, cause })
+    };
+    let outdated = is_outdated(state);
+    let stuck = master.node.is_none() || matches!(master.container, ContainerState::Stuck(_));
+    if outdated && state.snapshot().is_none() && (stuck || state.is_down()) {
+        return delete(Cause::Outdated, false);
+    }
+
+    // A restart forgets fences, so it waits for every worker that is, or is about to be, fenced.
+    let workers_first = state.workers.iter().any(|worker| {
+        let leaving = worker.drain || (worker.outdated && worker.state == WorkerState::Idle);
+        worker.state == WorkerState::Draining || (worker.takes_slot() && leaving)
+    });
+    let free = state.quiet && state.is_fresh(now) && !workers_first;
+    match (state.should_drain(master), master.intent) {
+        (true, _) if free => delete(Cause::Drain, true),
+        (false, _) if free && outdated => delete(Cause::Outdated, true),
+        (true, None) => {
+            Some(Action::Mark { pod: master.into(), intent: Some(Intent::new(Cause::Drain, now)) })
+        }
+        (true, Some(intent))
+            if !workers_first && elapsed(intent.since, now) >= state.cluster().drain_timeout =>
+        {
+            delete(Cause::DrainTimeout, false)
+        }
+        (false, Some(_)) => Some(Action::Mark { pod: master.into(), intent: None }),
+        _ => None,
+    }
+}
+
+pub fn unready(state: &ClusterState) -> Option<Explanation> {
+    let starting = |why: &str| Some(Reason::MasterStarting.because(format!("the master's pod {why}")));
+    match state.master {
+        None => starting("does not exist yet: if this lasts, see the events of its StatefulSet"),
+        Some(pod) if pod.is_ready() => None,
+        Some(pod) => match &pod.container {
+            ContainerState::Stuck(why) | ContainerState::Ended(why) => {
+                starting(&format!("cannot start: {why}"))
+            }
+            _ => starting("is not ready"),
+        },
+    }
+}
+
+pub fn updating(state: &ClusterState) -> Option<Explanation> {
+    let what = if state.lockstep != state.cluster().lockstep {
+        "the new image or secret takes effect"
+    } else {
+        is_outdated(state).then_some("the master is replaced")?
+    };
+    Some(Reason::WaitingForIdle.because(format!("{what} when no application or driver is left")))
+}
+
+/// Of the master that runs. While there is none, of the one that would.
+pub fn unrecoverable(state: &ClusterState) -> Option<Explanation> {
+    let wants_claim = state.cluster().master.storage.is_some();
+    let cure = match state.master {
+        Some(pod) if pod.recovers => return None,
+        None if wants_claim && state.child(CLAIM).is_some() => return None,
+        _ if wants_claim => "spec.master.storage takes effect with the next master",
+        _ => "set spec.master.storage",
+    };
+    Some(
+        Reason::NoStorage
+            .because(format!("losing the master's pod would end every running application: {cure}")),
+    )
+}

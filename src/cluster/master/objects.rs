@@ -1,0 +1,125 @@
+//! A one-replica StatefulSet, its Service, and the claim for its recovery state.
+
+use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
+use k8s_openapi::api::core::v1::{
+    HostAlias, PersistentVolumeClaim, PersistentVolumeClaimSpec, PersistentVolumeClaimVolumeSource,
+    PodTemplateSpec, Probe, Service, ServicePort, ServiceSpec, TCPSocketAction, Volume,
+    VolumeResourceRequirements,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::ObjectMeta;
+use serde_json::json;
+
+use super::{CLAIM, MasterPhase};
+use crate::api::names::{self, MASTER_PORT, MASTER_UI_PORT};
+use crate::api::valid::{Invalid, digest};
+use crate::cluster::children::{Built, Child};
+use crate::cluster::desired::Builder;
+use crate::pods::{Daemon, RECOVERY_VOLUME, Role, empty_dir, selecting, strings};
+
+const RECOVERY_DIR: &str = "/var/lib/spark/recovery";
+const PORTS: &[(&str, u16)] = &[("spark", MASTER_PORT), ("ui", MASTER_UI_PORT)];
+
+pub fn template(builder: &Builder) -> Result<PodTemplateSpec, Invalid> {
+    let cluster = builder.cluster;
+    // The state is serialized Java objects, which another version of Spark may fail to read.
+    let recovery = format!("{RECOVERY_DIR}/{}", digest(builder.lockstep.image.as_str().into()));
+    let (host, port, ui_port) = (cluster.master_host(), MASTER_PORT.to_string(), MASTER_UI_PORT.to_string());
+    let mut pod = builder.pod(Daemon {
+        role: Role::Master,
+        class: "org.apache.spark.deploy.master.Master",
+        java_options: &[],
+        arguments: ["--host", &host, "--port", &port, "--webui-port", &ui_port].map(String::from).into(),
+        revision: &cluster.master.revision,
+        heap_mib: cluster.master.memory_mib / 5 * 3,
+        conf: strings([
+            ("spark.decommission.enabled", "true"),
+            ("spark.master.ui.decommission.allow.mode", "ALLOW"),
+            ("spark.master.rest.enabled", "false"),
+            ("spark.deploy.recoveryMode", "FILESYSTEM"),
+            ("spark.deploy.recoveryDirectory", &recovery),
+            // Unless executors are packed, few workers ever fall idle.
+            ("spark.deploy.spreadOut", "false"),
+            ("spark.deploy.spreadOutDrivers", "false"),
+            ("spark.deploy.workerSelectionPolicy", "CORES_FREE_ASC"),
+        ]),
+        ports: PORTS,
+        cpu: "100m",
+        memory_mib: cluster.master.memory_mib,
+    });
+    // The master binds to the name that it advertises. Inside its pod that name is every address,
+    // and outside it is the Service, which outlives the pod.
+    pod.spec.host_aliases = Some(vec![HostAlias { ip: "0.0.0.0".into(), hostnames: Some(vec![host]) }]);
+    // The port opens just before recovery begins. The further probes give the workers time to report.
+    pod.spark.readiness_probe = Some(Probe {
+        tcp_socket: Some(TCPSocketAction { port: IntOrString::Int(MASTER_UI_PORT.into()), host: None }),
+        period_seconds: Some(1),
+        timeout_seconds: Some(5),
+        success_threshold: Some(3),
+        failure_threshold: Some(5),
+        ..Default::default()
+    });
+    let claimed = |_| {
+        let claim =
+            PersistentVolumeClaimVolumeSource { claim_name: CLAIM.name(&cluster.name), read_only: None };
+        Volume { name: RECOVERY_VOLUME.into(), persistent_volume_claim: Some(claim), ..Default::default() }
+    };
+    pod.mount(
+        RECOVERY_DIR,
+        cluster.master.storage.as_ref().map_or_else(|| empty_dir(RECOVERY_VOLUME), claimed),
+    );
+    pod.finish(&cluster.master.template, "spec.master.podTemplate")
+}
+
+pub fn stateful_set(builder: &Builder, child: Child) -> Built {
+    let spec = StatefulSetSpec {
+        replicas: Some((builder.master != MasterPhase::Off).into()),
+        service_name: Some(builder.cluster.master_name()),
+        // The operator chooses the moment, and an unready pod must not block a fix.
+        update_strategy: Some(StatefulSetUpdateStrategy {
+            type_: Some("OnDelete".into()),
+            rolling_update: None,
+        }),
+        pod_management_policy: Some("Parallel".into()),
+        revision_history_limit: Some(1),
+        selector: selecting(builder.selector(Role::Master)),
+        template: template(builder)?,
+        ..Default::default()
+    };
+    let annotations = Some(strings([(names::LOCKSTEP, &json!(builder.lockstep).to_string())]));
+    let metadata = ObjectMeta { annotations, ..Default::default() };
+    child.is(builder, StatefulSet { metadata, spec: Some(spec), status: None })
+}
+
+/// A recovering master calls each worker for its executors. If the worker's own retry gets through first, the
+/// master kills them as unknown, so the Service must not reach a master that is starting. Once Spark is ready
+/// it ignores readiness, or a failing agent would take the master off the network.
+pub fn service(builder: &Builder, child: Child) -> Built {
+    let port = |&(name, number): &(&str, u16)| ServicePort {
+        name: Some(name.into()),
+        port: number.into(),
+        protocol: Some("TCP".into()),
+        ..Default::default()
+    };
+    let spec = ServiceSpec {
+        selector: Some(builder.selector(Role::Master)),
+        publish_not_ready_addresses: Some(builder.master == MasterPhase::Ready),
+        ports: Some(PORTS.iter().map(port).collect()),
+        ..Default::default()
+    };
+    child.is(builder, Service { spec: Some(spec), ..Default::default() })
+}
+
+/// A claim of its own, because a StatefulSet's claim templates cannot be changed.
+pub fn claim(builder: &Builder, child: Child) -> Built {
+    let Some(storage) = &builder.cluster.master.storage else { return Ok(None) };
+    let requests = Some([("storage".into(), Quantity(storage.size.clone()))].into());
+    let spec = PersistentVolumeClaimSpec {
+        access_modes: Some(vec!["ReadWriteOnce".into()]),
+        resources: Some(VolumeResourceRequirements { requests, limits: None }),
+        storage_class_name: storage.storage_class_name.clone(),
+        ..Default::default()
+    };
+    child.is(builder, PersistentVolumeClaim { spec: Some(spec), ..Default::default() })
+}

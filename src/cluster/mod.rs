@@ -1,0 +1,66 @@
+//! Keeps each Cluster's pods where its demand says they should be.
+//!
+//! ```text
+//! admit ─▶ observe ─▶ state ─▶ request ─▶ (allocator) ─▶ plan ─▶ apply ─▶ report
+//!                     └──────────── Planner: pure ─────────┘
+//! ```
+//!
+//! Each folder is a feature, which builds its objects, plans its actions and reports its status.
+
+pub mod access;
+pub mod admission;
+pub mod demand;
+pub mod master;
+pub mod workers;
+
+pub mod action;
+mod apply;
+pub mod children;
+pub mod desired;
+mod events;
+pub mod metrics;
+pub mod observe;
+pub mod planner;
+mod reconcile;
+pub mod safeguard;
+pub mod state;
+pub mod status;
+
+use std::sync::Arc;
+
+pub use self::reconcile::ClusterReconciler;
+use crate::api::cluster::Cluster;
+use crate::api::names;
+use crate::pods::OperatorConfig;
+use crate::queue::Allocator;
+use crate::runtime::Ports;
+use crate::runtime::cache::{Cache, Managed};
+use crate::runtime::child::Kind;
+
+impl Managed for Cluster {
+    const LABEL: &str = names::CLUSTER;
+    const CHILDREN: &[Kind] = &[
+        Kind::NetworkPolicy,
+        Kind::PodDisruptionBudget,
+        Kind::Service,
+        Kind::ConfigMap,
+        Kind::PersistentVolumeClaim,
+        Kind::StatefulSet,
+    ];
+}
+
+/// What the tasks of all Clusters share, for as long as this replica leads.
+pub struct Context {
+    pub ports: Ports,
+    pub config: Arc<OperatorConfig>,
+    pub cache: Arc<Cache<Cluster>>,
+    pub allocator: Allocator,
+    pub metrics: metrics::Metrics,
+}
+
+impl Context {
+    /// Whether every watch is current.
+    pub fn is_current(&self) -> bool {
+        self.cache.healthy() && self.allocator.healthy()
+    }
+}

@@ -1,0 +1,64 @@
+//! What a round knows of the world: the cache's word, and Spark's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::master;
+use super::reconcile::Round;
+use crate::api::reason::{Explanation, Reason};
+use crate::api::valid::ValidCluster;
+use crate::pods::PodView;
+use crate::runtime::cache::Dependents;
+use crate::runtime::spark::Host;
+use crate::spark::Snapshot;
+use crate::spark::poller::Poller;
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub kubernetes: Dependents,
+    pub spark: Result<Snapshot, Explanation>,
+    /// Nodes under these pods that are cordoned or about to be removed, and since when.
+    pub cordons: BTreeMap<String, Timestamp>,
+    /// From the status, if it is about the current generation.
+    pub suspended_at: Option<Timestamp>,
+}
+
+/// Also gives the master that was asked, which is the one to fence at.
+pub(super) async fn observe(
+    round: &Round<'_>,
+    cluster: &ValidCluster,
+    poller: &mut Poller,
+) -> (Observed, Option<Arc<dyn Host>>) {
+    let Round { context, owner, previous, wake, .. } = round;
+    let host = |pod: &PodView| {
+        let ip = pod.ip.filter(|_| pod.is_running() && !pod.deleting)?;
+        Some(context.ports.spark.host(&cluster.namespace, &pod.name, ip))
+    };
+    let before = context.cache.dependents(owner.key);
+    let master = master::pod(cluster, &before).and_then(|pod| Some((pod.uid.as_str(), host(pod)?)));
+    let worker_at = |ip| {
+        let workers = before.pods.iter().filter(|pod| pod.is_worker_of(&cluster.uid) && pod.ip == Some(ip));
+        workers.map(Arc::as_ref).find_map(host)
+    };
+    let began = Instant::now();
+    let mut spark = match &master {
+        Some((uid, host)) => poller.poll((uid, host), worker_at, context.ports.clock.now(), wake).await,
+        None => Err(Reason::MasterDown.because("the master's pod is not running")),
+    };
+    context.metrics.poll(began.elapsed());
+    if let Some(snapshot) = spark.as_mut().ok().filter(|_| !context.is_current()) {
+        let doubt = "a watch on the API server failed or went silent, so its cache may be behind";
+        snapshot.doubt = Some(Reason::StaleCache.because(doubt));
+    }
+
+    // Pods are read after Spark, so that they are no older than what it says of them.
+    let kubernetes = context.cache.dependents(owner.key);
+    let cordons = context.allocator.cordons(kubernetes.pods.iter().filter_map(|pod| pod.node.as_ref()));
+    let suspended_at =
+        previous.suspended_at.as_ref().filter(|_| previous.observed_generation == cluster.generation);
+    let observed = Observed { kubernetes, spark, cordons, suspended_at: suspended_at.map(|time| time.0) };
+    (observed, master.map(|(_, host)| host))
+}

@@ -1,0 +1,103 @@
+//! The decisions of a round: no client, no clock and no await.
+//!
+//! What a round leaves for the next belongs to one feature each, and may be lost after any write. Losing it
+//! makes the operator wait longer, or try something again; what must survive is on the objects.
+
+use jiff::Timestamp;
+
+use super::action::{Action, Plan};
+use super::children::Children;
+use super::demand::{Demand, Requested};
+use super::desired::Desired;
+use super::observe::Observed;
+use super::state::ClusterState;
+use super::workers::{History, Starts};
+use super::{access, master, workers};
+use crate::allocator::Allocation;
+use crate::api::valid::ValidCluster;
+use crate::runtime::owner::Outcome;
+
+#[derive(Clone, Debug, Default)]
+pub struct Planner {
+    /// The generation of the spec, and how many groups it has.
+    following: (i64, usize),
+    pub(crate) history: History,
+    pub(super) starts: Starts,
+    pub(super) demand: Demand,
+    pub(super) children: Children,
+}
+
+impl Planner {
+    pub fn state<'a>(
+        &mut self,
+        desired: &'a Desired,
+        observed: &'a Observed,
+        now: Timestamp,
+    ) -> ClusterState<'a> {
+        self.follow(&desired.cluster);
+        let state = ClusterState::new(desired, observed, &mut self.history, now);
+        self.starts.observe(&state);
+        self.demand.observe(&state);
+        state
+    }
+
+    /// An edit may be the cure, so everything that was backing off is tried again at once.
+    fn follow(&mut self, cluster: &ValidCluster) {
+        let spec = (cluster.generation, cluster.groups.len());
+        if std::mem::replace(&mut self.following, spec) != spec {
+            self.starts.follow(cluster);
+            self.demand.follow(cluster);
+            self.children = Children::default();
+        }
+    }
+
+    pub fn request(&mut self, state: &ClusterState) -> Requested {
+        let requesters = self.demand.requesters(state);
+        self.starts.back_off_overdue(state, requesters.iter().filter_map(|requester| requester.request));
+        self.demand.request(state, requesters, &self.starts)
+    }
+
+    /// `now` is later than the state's by however long the allocator took.
+    pub fn plan(&mut self, state: &ClusterState, allocation: &Allocation, now: Timestamp) -> Plan {
+        let phase = master::phase(state);
+        let mut actions = workers::plan(state, allocation, &self.history, now);
+        self.starts.note_grant(state, &allocation.grant, self.demand.needs(), now);
+        if state.cluster().deleted_at.is_none() {
+            let mut children = self.children.plan(state, phase, now, &mut actions);
+            access::plan(&mut children);
+            master::plan(state, &mut children, now);
+            if children.missing(master::GUARDS).is_empty() {
+                actions.extend(workers::start(state, &allocation.grant, &self.starts, now));
+            }
+        } else if state.workers.iter().all(|worker| worker.pod.deleting) {
+            actions.push(Action::Release);
+        }
+        Plan {
+            actions,
+            lockstep: state.lockstep.clone(),
+            master: phase,
+            fresh_until: state.fresh_until,
+            made: now,
+        }
+    }
+
+    /// Takes note of how an action of the last plan went.
+    pub fn learn(&mut self, action: &Action, outcome: &Outcome, now: Timestamp) {
+        match action {
+            Action::Create(worker) => self.starts.learn(worker, outcome, now),
+            Action::Apply { child, .. } | Action::Remove { child, .. } => {
+                self.children.learn(*child, outcome, now)
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Carries what is kept for each group over to a new list of groups, by name.
+pub fn regroup<T: Default>(kept: &mut Vec<(String, T)>, cluster: &ValidCluster) {
+    let mut before = std::mem::take(kept);
+    for group in &cluster.groups {
+        let at = before.iter().position(|(name, _)| *name == group.name);
+        kept.push(at.map_or_else(|| (group.name.clone(), T::default()), |at| before.swap_remove(at)));
+    }
+}

@@ -1,0 +1,147 @@
+//! One round for one Cluster.
+
+use std::sync::Arc;
+
+use kube::Resource;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::action::{Action, Outcomes};
+use super::admission::{self, Admission, Refusal};
+use super::apply::{self, apply};
+use super::observe::observe;
+use super::planner::Planner;
+use super::{Context, events};
+use crate::api::ObjectKey;
+use crate::api::cluster::Cluster;
+use crate::api::reason::WorkerState;
+use crate::api::status::ClusterStatus;
+use crate::runtime::cache::Object;
+use crate::runtime::events::publish;
+use crate::runtime::kubernetes::Error;
+use crate::runtime::owner::{Outcome, Owner};
+use crate::runtime::runner::{Next, Reconciler};
+use crate::spark::poller::Poller;
+
+pub struct ClusterReconciler {
+    context: Arc<Context>,
+    key: ObjectKey,
+    wake: Arc<Notify>,
+    admission: Admission,
+    poller: Poller,
+    planner: Planner,
+}
+
+/// What every step of a round works with.
+pub(super) struct Round<'a> {
+    pub context: &'a Context,
+    pub object: &'a Object<Cluster>,
+    pub previous: &'a ClusterStatus,
+    pub owner: Owner<'a, Cluster>,
+    pub wake: &'a Arc<Notify>,
+}
+
+impl ClusterReconciler {
+    pub fn new(context: Arc<Context>, key: ObjectKey, wake: Arc<Notify>) -> Self {
+        let (admission, poller, planner) = Default::default();
+        Self { context, key, wake, admission, poller, planner }
+    }
+}
+
+async fn reconcile(
+    round: &Round<'_>,
+    admission: &mut Admission,
+    poller: &mut Poller,
+    planner: &mut Planner,
+) -> Next {
+    let Round { context: Context { ports, allocator, metrics, .. }, owner, wake, previous, .. } = round;
+    let desired = match admission.admit(round).await {
+        Ok(desired) => desired,
+        Err(refusal) => {
+            *planner = Planner::default();
+            return Box::pin(round.hold(&refusal)).await.map_or(Next::BackOff, |()| admission.retry());
+        }
+    };
+    let finalizer = owner.keep_finalizer(true).await;
+    let mut failed =
+        finalizer.inspect_err(|error| tracing::warn!(%error, "cannot add the finalizer")).is_err();
+
+    let (observed, master) = observe(round, &desired.cluster, poller).await;
+    let state = planner.state(&desired, &observed, ports.clock.now());
+    let requested = planner.request(&state);
+    let allocation = allocator.allocate(owner.key, requested.request.clone(), state.charges(), wake).await;
+    let plan = planner.plan(&state, &allocation, ports.clock.now());
+    let outcomes = apply(round, &desired, &plan, master.as_deref()).await;
+
+    for (action, outcome) in &outcomes {
+        planner.learn(action, outcome, ports.clock.now());
+        failed |= matches!(outcome, Outcome::Failed(_)) && !action.backs_off_alone();
+    }
+    let status = planner.status(&state, &requested, &allocation, previous);
+    metrics.record(owner.key, &state, &requested, &status, &outcomes);
+    if !plan.actions.contains(&Action::Release) {
+        failed |= round.report(&status, &outcomes).await.is_err();
+    }
+    if failed { Next::BackOff } else { Next::Within(desired.cluster.autoscaler.period) }
+}
+
+impl Reconciler<Cluster> for ClusterReconciler {
+    async fn round(&mut self, object: &Object<Cluster>) -> Next {
+        let Self { context, key, wake, admission, poller, planner } = self;
+        let (began, none) = (Instant::now(), ClusterStatus::default());
+        let previous = object.0.as_ref().ok().and_then(|cluster| cluster.status.as_ref()).unwrap_or(&none);
+        let (kubernetes, cache) = (&context.ports.kubernetes, &*context.cache);
+        let owner = Owner { kubernetes, cache, key, metadata: object.meta() };
+        let next =
+            reconcile(&Round { context, object, previous, owner, wake }, admission, poller, planner).await;
+        context.metrics.round(began.elapsed(), next == Next::BackOff);
+        next
+    }
+
+    fn forget(&mut self) {
+        self.context.allocator.withdraw(&self.key);
+        self.context.metrics.forget(&self.key);
+    }
+}
+
+impl Round<'_> {
+    /// Says why the spec is not acted on, and keeps its pods as they are.
+    async fn hold(&self, refusal: &Refusal) -> Result<(), Error> {
+        let Self { context, owner, .. } = self;
+        let (uid, generation) =
+            (owner.metadata.uid.as_deref().unwrap_or_default(), owner.metadata.generation);
+        let pods = context.cache.dependents(owner.key).pods;
+        let queue = self.object.0.as_ref().ok().map(|cluster| cluster.spec.queue.as_str());
+        let (request, charges) = admission::standing_request(uid, queue, &pods);
+        context.allocator.allocate(owner.key, request, charges, self.wake).await;
+        if owner.metadata.deletion_timestamp.is_some() {
+            return owner.keep_finalizer(false).await;
+        }
+        let status = refusal.status(generation.unwrap_or_default(), self.previous, context.ports.clock.now());
+        context.metrics.record_invalid(owner.key, &status);
+        self.report(&status, &Outcomes::new()).await?;
+        for pod in admission::exposed(uid, &pods) {
+            apply::label(owner, &pod, WorkerState::Unknown, true).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes the status if it has changed, and the events of the round.
+    async fn report(&self, status: &ClusterStatus, outcomes: &Outcomes<'_>) -> Result<(), Error> {
+        let mut notes = events::of_actions(outcomes);
+        let mut written = Ok(false);
+        if status != self.previous {
+            written = Box::pin(self.owner.write_status(status)).await;
+        }
+        match &written {
+            Ok(true) => notes.extend(events::of_conditions(status, self.previous)),
+            Ok(false) => {}
+            Err(error) => tracing::warn!(%error, "cannot write the status"),
+        }
+        let ports = &self.context.ports;
+        for note in notes {
+            Box::pin(publish(&ports.kubernetes, self.object.object_ref(&()), note, ports.clock.now())).await;
+        }
+        written.map(drop)
+    }
+}

@@ -1,0 +1,81 @@
+//! What the features report, as a Cluster's status. It is the same from round to round unless they change.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use super::demand::{self, Requested};
+use super::planner::Planner;
+use super::state::ClusterState;
+use super::{admission, master, workers};
+use crate::allocator::Allocation;
+use crate::api::reason::{Explanation, Reason};
+use crate::api::status::{ClusterStatus, ConditionType};
+use crate::runtime::conditions::Conditions;
+
+impl Planner {
+    pub fn status(
+        &self,
+        state: &ClusterState,
+        requested: &Requested,
+        allocation: &Allocation,
+        previous: &ClusterStatus,
+    ) -> ClusterStatus {
+        let cluster = state.cluster();
+        let stopped = stopped(state);
+        let blocked = stopped.clone().or_else(|| self.children.failure());
+        let limit =
+            workers::limit(state, allocation, &self.starts).or_else(|| demand::limit(state, requested));
+        let limit = limit.filter(|_| stopped.is_none());
+        let obstacle = stopped.or_else(|| limit.clone()).or_else(|| blocked.clone());
+        let unready = blocked.or_else(|| master::unready(state));
+        let unobserved =
+            state.observed.spark.as_ref().map_or_else(|why| Some(why.clone()), |spark| spark.doubt.clone());
+        let running = Reason::Running.because(admission::warning(state.desired).unwrap_or_default());
+
+        let maker = Conditions {
+            previous: &previous.conditions,
+            generation: Some(cluster.generation),
+            now: state.now,
+        };
+        let unless = |kind, found: Option<Explanation>, usual| {
+            condition(&maker, kind, found.is_none(), found.unwrap_or(usual))
+        };
+        let when = |kind, found: Option<Explanation>, usual| {
+            condition(&maker, kind, found.is_some(), found.unwrap_or(usual))
+        };
+        ClusterStatus {
+            observed_generation: cluster.generation,
+            master_url: cluster.master_url(),
+            workers: workers::counts(state, requested, &allocation.grant),
+            waiting: demand::waiting(state, requested, obstacle, previous),
+            applications: demand::holders(state).unwrap_or_else(|| previous.applications.clone()),
+            suspended_at: state.stopping_since.filter(|_| cluster.suspend).map(Time),
+            conditions: vec![
+                unless(ConditionType::Ready, unready, running),
+                unless(ConditionType::Observed, unobserved, Reason::Current.because("")),
+                when(ConditionType::Limited, limit, Reason::None.because("")),
+                when(ConditionType::Progressing, progress(state), Reason::UpToDate.because("")),
+                unless(ConditionType::Recoverable, master::unrecoverable(state), Reason::Storage.because("")),
+            ],
+        }
+    }
+}
+
+pub fn condition(maker: &Conditions, kind: ConditionType, holds: bool, why: Explanation) -> Condition {
+    maker.make(kind.into(), holds, why.reason.name(), why.message)
+}
+
+fn stopped(state: &ClusterState) -> Option<Explanation> {
+    let cluster = state.cluster();
+    match cluster.deleted_at {
+        Some(_) => Some(Reason::Deleting.because("busy workers get drainTimeout to finish")),
+        None => cluster.suspend.then(|| Reason::Suspended.because("spec.suspend is true")),
+    }
+}
+
+fn progress(state: &ClusterState) -> Option<Explanation> {
+    if state.cluster().stopping() {
+        let left = state.master.is_some() || !state.workers.is_empty();
+        return left.then(|| Reason::Draining.because("workers stop as they fall idle, and then the master"));
+    }
+    workers::updating(state).or_else(|| master::updating(state)).or_else(|| workers::finishing(state))
+}

@@ -1,0 +1,145 @@
+//! Puts what Kubernetes and Spark say of each worker, now and in the last round, together into one state.
+//!
+//! Idle is a claim that needs evidence. Whatever lacks it is `Unknown`.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Worker;
+use super::shuffle::Shuffles;
+use crate::api::reason::{Cause, WorkerState};
+use crate::cluster::safeguard::Safeguard;
+use crate::cluster::state::ClusterState;
+use crate::pods::{ContainerState, PodView};
+use crate::runtime::clock::elapsed;
+use crate::spark::master::{self, Standing};
+
+/// An executor that the master placed just before the fence may not be on the worker's page yet.
+const SETTLE: Duration = Duration::from_secs(3);
+/// One lost poll should not relabel every pod, twice.
+const BLIND_GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// By pod UID.
+    workers: BTreeMap<String, LastRound>,
+    shuffles: Shuffles,
+    /// Since when there has been no snapshot.
+    blind_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct LastRound {
+    /// Seen before it registered, so its start-up can be timed.
+    starting: bool,
+    /// Since when it has been idle or, once fenced, empty.
+    quiet_since: Option<Timestamp>,
+    fenced: bool,
+    ended: bool,
+}
+
+impl History {
+    pub fn has_just_lost_sight(&self, now: Timestamp) -> bool {
+        self.blind_since.is_some_and(|since| elapsed(since, now) < BLIND_GRACE)
+    }
+
+    /// The workers of a `state` that has none yet.
+    pub fn classify<'a>(&mut self, state: &ClusterState<'a>) -> Vec<Worker<'a>> {
+        self.blind_since = state.snapshot().is_none().then(|| self.blind_since.unwrap_or(state.now));
+        let mut listed = BTreeMap::<IpAddr, &master::Worker>::new();
+        if let Some(snapshot) = state.snapshot() {
+            self.shuffles.follow(snapshot, state.now);
+            for (host, entry) in snapshot.master.not_dead().filter_map(|entry| Some((entry.host?, entry))) {
+                let best = listed.entry(host).or_insert(entry);
+                *best = std::cmp::max_by_key(*best, entry, |entry| entry.state);
+            }
+        }
+        let ours = state.observed.kubernetes.pods.iter().filter(|pod| pod.is_worker_of(&state.cluster().uid));
+        let workers: Vec<_> =
+            ours.map(|pod| self.worker(state, pod, pod.ip.and_then(|ip| listed.get(&ip).copied()))).collect();
+        if self.workers.len() > workers.len() {
+            self.workers.retain(|uid, _| workers.iter().any(|worker| worker.pod.uid == *uid));
+        }
+        workers
+    }
+
+    fn worker<'a>(
+        &mut self,
+        state: &ClusterState<'a>,
+        pod: &'a PodView,
+        listed: Option<&'a master::Worker>,
+    ) -> Worker<'a> {
+        let page = state.snapshot().zip(pod.ip).and_then(|(snapshot, ip)| snapshot.workers.get(&ip));
+        // Pod IPs are reused, so an entry is this pod's only if the pod does not give another ID.
+        let listed = listed.filter(|listed| page.is_none_or(|page| page.id == listed.id));
+        let mut worker = Worker {
+            pod,
+            group: state.cluster().groups.iter().position(|group| Some(&group.name) == pod.group.as_ref()),
+            state: WorkerState::Unknown,
+            listed: listed.filter(|_| pod.is_running()),
+            outdated: false,
+            drain: state.should_drain(pod),
+            quiet_since: None,
+            startup: None,
+            just_ended: false,
+            fenced_busy: false,
+            clear: false,
+        };
+        let before = self.workers.get(&pod.uid).copied().unwrap_or_default();
+        // Having been idle before the fence says nothing of what landed since.
+        let fenced = worker.standing() == Some(Standing::Decommissioned);
+        let quiet_since = Some(before.quiet_since.filter(|_| before.fenced == fenced).unwrap_or(state.now));
+        worker.state = match (&pod.container, state.snapshot().zip(worker.listed)) {
+            _ if pod.deleting => WorkerState::Terminating,
+            (ContainerState::Ended(_), _) => WorkerState::Ended,
+            _ if pod.node.is_none() => WorkerState::Pending,
+            (_, Some((snapshot, entry))) => {
+                let hosts_driver = snapshot.master.drivers.iter().any(|driver| driver.worker == entry.id);
+                let working = hosts_driver || page.is_some_and(|page| !page.is_empty());
+                let holds = || pod.serves_shuffle && self.shuffles.are_on(state, snapshot, entry, page);
+                match entry.state {
+                    Standing::Decommissioned => {
+                        worker.fenced_busy = working || entry.cores_used > 0;
+                        worker.quiet_since = quiet_since.filter(|_| page.is_some() && !working);
+                        let settled = |since| entry.cores_used == 0 || elapsed(since, snapshot.at) >= SETTLE;
+                        worker.clear = worker.quiet_since.is_some_and(settled) && !holds();
+                        // A drain fences busy workers on purpose, and deleting those would be too easy to catch.
+                        worker.clear |= Safeguard::SecondLook.is_removed()
+                            && pod
+                                .intent
+                                .is_some_and(|intent| !matches!(intent.cause, Cause::Drain | Cause::Reclaim));
+                        WorkerState::Draining
+                    }
+                    Standing::Dead | Standing::Unknown => WorkerState::Unknown,
+                    Standing::Alive if working || entry.cores_used > 0 => WorkerState::Busy,
+                    Standing::Alive if holds() => WorkerState::HoldsShuffle,
+                    Standing::Alive if page.is_none() && !snapshot.master.applications.is_empty() => {
+                        WorkerState::Unknown
+                    }
+                    Standing::Alive => {
+                        worker.quiet_since = quiet_since;
+                        WorkerState::Idle
+                    }
+                }
+            }
+            _ if pod.state == Some(WorkerState::Draining) && pod.intent.is_some() => WorkerState::Draining,
+            _ if pod.has_registered() => WorkerState::Unknown,
+            (ContainerState::Stuck(_), _) if listed.is_none() => WorkerState::Stuck,
+            _ => WorkerState::Starting,
+        };
+        let ended = worker.state == WorkerState::Ended;
+        worker.startup =
+            (before.starting && worker.listed.is_some()).then(|| elapsed(pod.created, state.now));
+        worker.just_ended = ended && !before.ended;
+        let next =
+            LastRound { starting: worker.is_starting(), quiet_since: worker.quiet_since, fenced, ended };
+        match self.workers.get_mut(&pod.uid) {
+            Some(kept) => *kept = next,
+            None => drop(self.workers.insert(pod.uid.clone(), next)),
+        }
+        worker
+    }
+}

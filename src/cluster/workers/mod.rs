@@ -1,0 +1,97 @@
+//! The workers: what each is doing, and which start and stop.
+
+mod history;
+mod pod;
+mod queue;
+mod shuffle;
+mod start;
+mod starts;
+mod status;
+mod stop;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub use self::history::History;
+pub use self::pod::{LATE_START_HOLD, granted_pod, name, pod};
+pub use self::queue::charges;
+pub use self::start::start;
+pub use self::starts::Starts;
+pub use self::status::{counts, finishing, limit, updating};
+use super::action::Action;
+use super::state::ClusterState;
+use crate::allocator::Allocation;
+use crate::api::reason::WorkerState;
+use crate::pods::{ContainerState, PodView};
+use crate::spark::master::{self, Standing};
+
+pub struct Worker<'a> {
+    pub pod: &'a PodView,
+    /// Its place in the spec. `None` if the group was removed.
+    pub group: Option<usize>,
+    pub state: WorkerState,
+    /// The master's entry for it.
+    pub listed: Option<&'a master::Worker>,
+    pub outdated: bool,
+    /// A person, or a node autoscaler, wants it off its node.
+    pub drain: bool,
+    pub quiet_since: Option<Timestamp>,
+    /// How long it took to register, in the round that first sees it so.
+    pub startup: Option<Duration>,
+    /// In the round that first sees it ended.
+    pub just_ended: bool,
+    /// Work was on it when it was fenced.
+    pub fenced_busy: bool,
+    /// Fenced, and shown by the second look to hold nothing.
+    pub clear: bool,
+}
+
+impl Worker<'_> {
+    /// Neither fenced nor on its way out.
+    pub fn takes_slot(&self) -> bool {
+        !matches!(self.state, WorkerState::Draining | WorkerState::Ended | WorkerState::Terminating)
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.state <= WorkerState::Starting
+    }
+
+    /// Fenced, and still at work.
+    pub fn is_finishing(&self) -> bool {
+        self.fenced_busy && !self.clear
+    }
+
+    pub fn standing(&self) -> Option<Standing> {
+        self.listed.map(|listed| listed.state)
+    }
+
+    /// Whether an eviction could cost anything. A starting worker may have work before we hear of it.
+    pub fn needs_protection(&self) -> bool {
+        !self.clear && !matches!(self.state, WorkerState::Idle | WorkerState::Stuck)
+    }
+}
+
+/// What becomes of the workers that exist.
+pub fn plan(state: &ClusterState, allocation: &Allocation, history: &History, now: Timestamp) -> Vec<Action> {
+    let mut actions = stop::plan(state, &allocation.grant, now);
+    let is_stopped = |worker: &Worker| {
+        let stops = |action: &Action| matches!(action, Action::Delete { pod, .. } | Action::Fence { pod, .. } if pod.uid == worker.pod.uid);
+        worker.pod.deleting || actions.iter().any(stops)
+    };
+    let label = |worker| label(worker).filter(|_| !history.has_just_lost_sight(now));
+    let records = state.workers.iter().filter_map(|worker| {
+        label(worker).or_else(|| queue::take_on(state, allocation, worker)).filter(|_| !is_stopped(worker))
+    });
+    let records: Vec<_> = records.collect();
+    actions.extend(records);
+    actions
+}
+
+fn label(worker: &Worker) -> Option<Action> {
+    let (pod, protected) = (worker.pod, worker.needs_protection());
+    // Every pod is unbound for a moment, which is not worth a write.
+    let just_created = worker.state == WorkerState::Pending && pod.container == ContainerState::Waiting;
+    let differs = pod.state != Some(worker.state) || pod.protected != protected;
+    (differs && !just_created).then(|| Action::Label { pod: pod.into(), state: worker.state, protected })
+}

@@ -1,0 +1,113 @@
+//! A worker is a bare pod, because the operator has to choose which one goes.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use crate::api::names::{self, SHUFFLE_PORT, WORKER_PORT, WORKER_UI_PORT};
+use crate::api::reason::WorkerState;
+use crate::api::valid::{Group, Invalid, ValidCluster, digest};
+use crate::cluster::action::NewWorker;
+use crate::cluster::desired::Builder;
+use crate::pods::{Daemon, Role, WORK_DIR, empty_dir, from_field, strings, variable};
+use crate::runtime::clock::after;
+
+const LOCAL_DIR: &str = "/var/lib/spark/local";
+
+/// A worker's start is mostly the loading of some 6,000 classes, all from its image. Verifying them guards
+/// nothing: jobs run in JVMs of their own, which do verify. The first option lets a Java that has dropped
+/// the last one start all the same.
+const SKIP_VERIFICATION: &[&str] = &[
+    "-XX:+IgnoreUnrecognizedVMOptions",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+];
+
+/// A worker that has not registered cannot be fenced, so only its kubelet's report can stop the operator
+/// from withdrawing it. A container that starts after its deadline therefore waits this long before it
+/// starts Spark, and the operator waits as long after the deadline. Either way the report has that much
+/// time to arrive before work and a delete could meet.
+pub const LATE_START_HOLD: Duration = Duration::from_secs(15);
+
+fn hold_back_if_late() -> String {
+    let seconds = LATE_START_HOLD.as_secs();
+    format!(
+        "if [ \"$(date +%s)\" -gt \"$TIDEPOOL_START_BY\" ]; then \
+         echo 'Started after startTimeout: waiting {seconds} s in case this pod is being withdrawn'; \
+         sleep {seconds}; fi; "
+    )
+}
+
+/// It has a piece of the Cluster's UID in it, so that neither a namesake's old pods nor a cluster whose name
+/// and group spell the same can be in the way.
+pub fn name(cluster: &ValidCluster, group: &Group, suffix: impl std::fmt::Display) -> String {
+    format!("{}-{}-{}-{suffix}", cluster.name, group.name, &digest(cluster.uid.as_str().into())[..5])
+}
+
+/// The pod for a slot that was granted at `now`.
+pub fn granted_pod(builder: &Builder, worker: &NewWorker, now: Timestamp) -> Result<Pod, Invalid> {
+    let group = &builder.cluster.groups[worker.group];
+    let mut pod = pod(builder, group, &worker.name, worker.replaces.as_deref())?;
+    let start_by = after(now, group.start_timeout).as_second().to_string();
+    pod.annotations_mut().extend(strings([(names::START_BY, &start_by), (names::QUEUE, &worker.queue)]));
+    Ok(pod)
+}
+
+/// `replaces` names the fence of the worker that it stands in for.
+pub fn pod(builder: &Builder, group: &Group, name: &str, replaces: Option<&str>) -> Result<Pod, Invalid> {
+    let cluster = builder.cluster;
+    let field = format!("spec.workerGroups[{}]", group.name);
+    let flags = [
+        ("--host", "$(POD_IP)".to_owned()),
+        ("--port", WORKER_PORT.to_string()),
+        ("--webui-port", WORKER_UI_PORT.to_string()),
+        ("--cores", group.cores.to_string()),
+        ("--memory", format!("{}M", group.memory_mib)),
+    ];
+    let flags = flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]);
+    let mut pod = builder.pod(Daemon {
+        role: Role::Worker,
+        class: "org.apache.spark.deploy.worker.Worker",
+        java_options: SKIP_VERIFICATION,
+        arguments: flags.chain([cluster.master_url()]).collect(),
+        revision: &group.revision,
+        heap_mib: (group.overhead_mib / 2).clamp(256, 2048),
+        conf: strings([
+            ("spark.shuffle.service.enabled", "true"),
+            // A worker never restarts in place, so it has no use for the database. With it, cleaning a
+            // work directory would also make the service forget a live application's shuffle files.
+            ("spark.shuffle.service.db.enabled", "false"),
+            ("spark.worker.cleanup.enabled", "true"),
+            ("spark.worker.cleanup.interval", "60"),
+            ("spark.worker.cleanup.appDataTtl", "600"),
+        ]),
+        ports: &[("ui", WORKER_UI_PORT), ("shuffle", SHUFFLE_PORT)],
+        cpu: &group.cores.to_string(),
+        memory_mib: group.memory_mib + group.overhead_mib,
+    });
+    pod.metadata.name = Some(name.into());
+    pod.metadata.namespace = Some(cluster.namespace.clone());
+    pod.metadata.owner_references = Some(vec![builder.owner()]);
+    pod.label(names::GROUP, &group.name);
+    pod.annotate(names::STATE, WorkerState::Starting.into());
+    // Its emptyDirs would pin the node for ever. The disruption budget guards it while it is needed.
+    pod.annotate("cluster-autoscaler.kubernetes.io/safe-to-evict", "true");
+    if let Some(fence) = replaces {
+        pod.annotate(names::REPLACES, fence);
+    }
+    pod.spec.restart_policy = Some("Never".into());
+    pod.prelude = hold_back_if_late();
+    pod.set(from_field("TIDEPOOL_START_BY", &format!("metadata.annotations['{}']", names::START_BY)));
+    pod.set(variable("SPARK_WORKER_DIR", WORK_DIR));
+    pod.set(variable("SPARK_LOCAL_DIRS", LOCAL_DIR));
+    pod.mount(WORK_DIR, empty_dir("work"));
+    pod.mount(LOCAL_DIR, empty_dir("local"));
+    if let Some(bytes) = group.mempool_bytes {
+        pod.add_mempool(builder.config, bytes)
+            .map_err(|problem| Invalid::new(format!("{field}.mempool"), problem))?;
+    }
+    let merged = pod.finish(&group.template, &format!("{field}.podTemplate"))?;
+    Ok(Pod { metadata: merged.metadata.unwrap_or_default(), spec: merged.spec, status: None })
+}

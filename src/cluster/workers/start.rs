@@ -1,0 +1,63 @@
+//! Which workers start.
+
+use jiff::Timestamp;
+
+use super::stop::replacements;
+use super::{Starts, name};
+use crate::allocator::{Grant, Limit};
+use crate::api::reason::Cause;
+use crate::api::valid::digest;
+use crate::cluster::action::{Action, NewWorker};
+use crate::cluster::state::ClusterState;
+
+/// Keeps a round short, so that the next snapshot is not held up.
+const MOST_CREATED: usize = 256;
+
+pub fn start(state: &ClusterState, grant: &Grant, starts: &Starts, now: Timestamp) -> Vec<Action> {
+    let (cluster, mut new) = (state.cluster(), Vec::new());
+    // A worker that finds no master waits up to 15 s to try again, and one of another version never gets in.
+    let serves = |lockstep| lockstep == &state.lockstep || !state.quiet;
+    if cluster.stopping()
+        || !state.master.is_some_and(|pod| pod.is_ready() && pod.lockstep.as_ref().is_none_or(serves))
+    {
+        return Vec::new();
+    }
+    let slots = grant.groups.iter().take(cluster.groups.len()).enumerate();
+    let mut short: Vec<_> =
+        slots.map(|(group, granted)| granted.slots.saturating_sub(state.filled(group))).collect();
+    let may_create = |group: &usize| starts.may_create(*group, now);
+    let is_free = |name: &String| {
+        !starts.is_taken(name)
+            && state.observed.kubernetes.pods.binary_search_by(|pod| pod.name.cmp(name)).is_err()
+    };
+
+    // The fence took an executor from its application, and the master will not place another
+    // until a worker arrives. So one does, slots or no slots.
+    for worker in state.workers.iter().filter(|worker| worker.is_finishing()) {
+        let settled =
+            worker.pod.intent.is_some_and(|intent| intent.replaced || intent.cause == Cause::Reclaim);
+        let group = worker.group.into_iter().chain(0..short.len()).find(may_create);
+        let fence = worker.pod.latest_fence();
+        if let Some(group) = group.filter(|_| !settled && replacements(state, &fence).next().is_none()) {
+            let stem = &digest(fence.as_str().into())[..6];
+            let names = (0..).map(|n| name(cluster, &cluster.groups[group], format_args!("r{stem}{n}")));
+            let queue = worker.pod.queue.as_deref().unwrap_or(&cluster.queue);
+            let create = |name| NewWorker { group, name, replaces: Some(fence.clone()), queue: queue.into() };
+            new.extend(names.filter(is_free).take(1).map(create));
+            short[group] = short[group].saturating_sub(1);
+        }
+    }
+    // Such a cluster keeps its slots so that nothing is stopped, but a new worker would count against no limit.
+    if matches!(grant.limit, Some(Limit::QueueMissing { .. } | Limit::QueueForbidden { .. })) {
+        short.clear();
+    }
+    // A create whose reply was lost is repeated, not added to.
+    for (group, short) in short.into_iter().enumerate().filter(|(group, _)| may_create(group)) {
+        let unconfirmed = starts.unconfirmed(group);
+        let lowest = (0..).map(|n| name(cluster, &cluster.groups[group], n));
+        let names = unconfirmed.iter().cloned().chain(lowest.filter(|name| !unconfirmed.contains(name)));
+        let create = |name| NewWorker { group, name, replaces: None, queue: cluster.queue.clone() };
+        new.extend(names.filter(is_free).take(MOST_CREATED.min(short as usize)).map(create));
+    }
+    new.into_iter().map(Action::Create).collect()
+}

@@ -1,0 +1,196 @@
+//! How each group's workers have been starting, and whether it should try again now.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::allocator::{Grant, Limit};
+use crate::api::reason::{Explanation, Reason};
+use crate::api::valid::ValidCluster;
+use crate::autoscaler::need::ExecutorRequest;
+use crate::cluster::action::NewWorker;
+use crate::cluster::demand::room;
+use crate::cluster::planner::regroup;
+use crate::cluster::state::ClusterState;
+use crate::pods::ContainerState;
+use crate::runtime::backoff::{Failure, RETRY, Waits};
+use crate::runtime::clock::{after, elapsed};
+use crate::runtime::owner::Outcome;
+
+/// For a group with nothing to fall through to. A node autoscaler needs its Pending pods back.
+const LAST_RESORT: Waits = (Duration::from_secs(5), Duration::from_secs(60));
+const LONGEST_BACKOFF: Duration = Duration::from_secs(1800);
+
+#[derive(Clone, Debug, Default)]
+pub struct Starts {
+    /// By name, in the order of the spec.
+    groups: Vec<(String, GroupStarts)>,
+    /// Pod names that turned out to be someone else's.
+    taken: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct GroupStarts {
+    /// Pods are refused, or end before they register.
+    failure: Option<Failure>,
+    /// Since when the allocator has had no room for it.
+    crowded_since: Option<Timestamp>,
+    /// It failed to start a worker in time, and is passed over.
+    backoff: Option<Failure>,
+    /// Names whose creation failed, which may mean only that its reply was lost.
+    unconfirmed: BTreeSet<String>,
+}
+
+impl GroupStarts {
+    fn fail(&mut self, why: Explanation, now: Timestamp) {
+        self.failure = Some(Failure::again(self.failure.take(), why, now, RETRY));
+    }
+
+    fn backs_off(&self, now: Timestamp) -> bool {
+        self.backoff.as_ref().is_some_and(|backoff| backoff.is_waiting(now))
+    }
+}
+
+impl Starts {
+    pub fn follow(&mut self, cluster: &ValidCluster) {
+        regroup(&mut self.groups, cluster);
+        for (_, kept) in &mut self.groups {
+            (kept.failure, kept.crowded_since, kept.backoff) = (None, None, None);
+        }
+    }
+
+    /// Takes note of the workers that have just appeared, registered or ended.
+    pub fn observe(&mut self, state: &ClusterState) {
+        for (worker, group) in state.workers.iter().filter_map(|worker| Some((worker, worker.group?))) {
+            let (name, kept) = &mut self.groups[group];
+            kept.unconfirmed.remove(&worker.pod.name);
+            if worker.startup.is_some() {
+                kept.backoff.take_if(|backoff| !backoff.is_waiting(state.now));
+                kept.failure.take_if(|failure| failure.why.reason == Reason::WorkersFailing);
+            }
+            if let ContainerState::Ended(why) = &worker.pod.container
+                && worker.just_ended
+                && !worker.pod.has_registered()
+            {
+                let message = format!("group {name}: a worker ended before it registered ({why})");
+                kept.fail(Reason::WorkersFailing.because(message), state.now);
+            }
+        }
+    }
+
+    /// Sets a group aside when it has failed for `startTimeout` to produce a worker.
+    pub fn back_off_overdue(
+        &mut self,
+        state: &ClusterState,
+        unmet: impl Iterator<Item = ExecutorRequest> + Clone,
+    ) {
+        let (groups, now) = (&state.cluster().groups, state.now);
+        for (index, (group, (_, kept))) in groups.iter().zip(&mut self.groups).enumerate() {
+            let later = || groups[index + 1..].iter().filter(|later| later.max > 0);
+            let last = later().next().is_none();
+            let fits_no_later = |request: ExecutorRequest| {
+                request.fits(room(group)) && !later().any(|later| request.fits(room(later)))
+            };
+            let last_resort = last || unmet.clone().any(fits_no_later);
+            if let Some(backoff) = kept.backoff.as_mut().filter(|_| last_resort) {
+                backoff.retry_at = backoff.retry_at.min(after(now, LAST_RESORT.1));
+            }
+            let too_long = |since: &Timestamp| !last && elapsed(*since, now) > group.start_timeout;
+            let overdue = state.group(index).find(|worker| !worker.outdated && state.is_overdue(worker));
+            let why = match (overdue.map(|worker| &worker.pod.container), &kept.failure) {
+                _ if kept.backs_off(now) => continue,
+                (Some(ContainerState::Stuck(why)), _) => why,
+                // Such a worker is not ours to stop, so setting the only group left aside would block it for good.
+                (Some(ContainerState::Running { .. }), _) if last => continue,
+                (Some(ContainerState::Running { .. }), _) => "it runs, but the master does not list it",
+                (Some(_), _) => "its container did not start",
+                (None, Some(failure)) if too_long(&failure.since) => &failure.why.message,
+                _ if kept.crowded_since.as_ref().is_some_and(too_long) => "no node had room",
+                _ => continue,
+            };
+            let message =
+                format!("group {} backs off: a worker did not start within startTimeout: {why}", group.name);
+            let waits = if last_resort {
+                LAST_RESORT
+            } else {
+                (group.start_timeout, LONGEST_BACKOFF.max(group.start_timeout))
+            };
+            kept.backoff =
+                Some(Failure::again(kept.backoff.take(), Reason::StartTimeout.because(message), now, waits));
+            (kept.failure, kept.crowded_since) = (None, None);
+        }
+    }
+
+    /// Forgets the failures that no longer matter, and notes which groups have less than they `need`.
+    pub fn note_grant(
+        &mut self,
+        state: &ClusterState,
+        grant: &Grant,
+        needs: impl Iterator<Item = u32>,
+        now: Timestamp,
+    ) {
+        // A later group helps where nodes are short, but not where the queue is.
+        let nodes_are_short = matches!(
+            grant.limit,
+            Some(Limit::NoRoom { .. } | Limit::NoNode { .. } | Limit::FairShare { .. })
+        );
+        for (index, (((_, kept), granted), need)) in
+            self.groups.iter_mut().zip(&grant.groups).zip(needs).enumerate()
+        {
+            kept.failure.take_if(|failure| {
+                let was_refused = failure.why.reason == Reason::CreateRefused;
+                let has = if was_refused { state.filled(index) } else { state.registered(index) };
+                has >= granted.slots && !failure.is_waiting(now)
+            });
+            let crowded = nodes_are_short && granted.slots < need && !kept.backs_off(now);
+            kept.crowded_since = crowded.then(|| kept.crowded_since.unwrap_or(now));
+        }
+    }
+
+    pub fn learn(&mut self, worker: &NewWorker, outcome: &Outcome, now: Timestamp) {
+        let (group, kept) = &mut self.groups[worker.group];
+        kept.unconfirmed.remove(&worker.name);
+        match outcome {
+            Outcome::Done => {
+                kept.failure.take_if(|failure| {
+                    failure.why.reason == Reason::CreateRefused && !failure.is_waiting(now)
+                });
+            }
+            Outcome::Outdated => {}
+            Outcome::NameTaken => drop(self.taken.insert(worker.name.clone())),
+            Outcome::Failed(error) => {
+                kept.unconfirmed.extend(worker.replaces.is_none().then(|| worker.name.clone()));
+                kept.fail(Reason::CreateRefused.because(format!("group {group}: {error}")), now);
+            }
+        }
+    }
+
+    pub fn backs_off(&self, group: usize, now: Timestamp) -> bool {
+        self.groups[group].1.backs_off(now)
+    }
+
+    pub(super) fn may_create(&self, group: usize, now: Timestamp) -> bool {
+        let kept = &self.groups[group].1;
+        !kept.backs_off(now) && !kept.failure.as_ref().is_some_and(|failure| failure.is_waiting(now))
+    }
+
+    pub(super) fn unconfirmed(&self, group: usize) -> &BTreeSet<String> {
+        &self.groups[group].1.unconfirmed
+    }
+
+    pub(super) fn is_taken(&self, name: &str) -> bool {
+        self.taken.contains(name)
+    }
+
+    pub(super) fn failure(&self) -> Option<&Explanation> {
+        self.groups.iter().find_map(|(_, kept)| Some(&kept.failure.as_ref()?.why))
+    }
+
+    pub(super) fn backoff(&self, now: Timestamp) -> Option<&Explanation> {
+        self.groups
+            .iter()
+            .filter(|(_, kept)| kept.backs_off(now))
+            .find_map(|(_, kept)| Some(&kept.backoff.as_ref()?.why))
+    }
+}

@@ -1,0 +1,62 @@
+//! What the workers report.
+
+use super::{Starts, Worker};
+use crate::allocator::{Allocation, Grant, Limit};
+use crate::api::reason::{Explanation, Reason, WorkerState};
+use crate::api::status::WorkerCounts;
+use crate::cluster::demand::Requested;
+use crate::cluster::state::ClusterState;
+use crate::pods::ContainerState;
+use crate::spark::master::Standing;
+
+pub fn counts(state: &ClusterState, requested: &Requested, grant: &Grant) -> WorkerCounts {
+    let count =
+        |counts: fn(&Worker) -> bool| state.workers.iter().filter(|worker| counts(worker)).count() as u32;
+    WorkerCounts {
+        need: requested.need.min(i32::MAX as u32),
+        wanted: requested.request.groups.iter().map(|group| group.wanted).sum(),
+        slots: grant.groups.iter().map(|group| group.slots).sum(),
+        ready: count(|worker| worker.takes_slot() && worker.standing() == Some(Standing::Alive)),
+        busy: count(|worker| worker.state == WorkerState::Busy),
+        draining: count(|worker| worker.state == WorkerState::Draining),
+        outdated: count(|worker| worker.takes_slot() && worker.outdated),
+    }
+}
+
+/// What keeps the cluster from having the workers that it asks for.
+pub fn limit(state: &ClusterState, allocation: &Allocation, starts: &Starts) -> Option<Explanation> {
+    // Pods that wait their turn are unschedulable and overdue, but nothing is wrong with them.
+    let is_broken = |w: &Worker| w.pod.node.is_some() && matches!(w.pod.container, ContainerState::Stuck(_));
+    let is_sound = || starts.failure().is_none() && !state.workers.iter().any(is_broken);
+    let failing = || starts.failure().or_else(|| starts.backoff(state.now)).cloned().or_else(|| stuck(state));
+    let Some(limit) = &allocation.grant.limit else { return failing() };
+    let granted = |message: String| Some(Reason::Allocator(limit.reason()).because(message));
+    match (limit, &allocation.unoffered) {
+        (Limit::FairShare { .. }, _) if is_sound() => granted(limit.to_string()),
+        (Limit::NoRoom { group }, Some(resource)) => failing().or_else(|| {
+            granted(format!(
+                "No node offers {resource}, which group {group:?} requests: add such a node, check its device \
+                 plugin, or correct the name in the group's podTemplate"
+            ))
+        }),
+        _ => failing().or_else(|| granted(limit.to_string())),
+    }
+}
+
+fn stuck(state: &ClusterState) -> Option<Explanation> {
+    state.workers.iter().filter(|worker| worker.is_starting()).find_map(|Worker { pod, .. }| {
+        let ContainerState::Stuck(why) = &pod.container else { return None };
+        let reason = if pod.node.is_none() { Reason::Unschedulable } else { Reason::WorkersFailing };
+        Some(reason.because(format!("group {}: {why}", pod.group.as_deref().unwrap_or_default())))
+    })
+}
+
+pub fn updating(state: &ClusterState) -> Option<Explanation> {
+    let outdated = state.workers.iter().any(|worker| worker.takes_slot() && worker.outdated);
+    outdated.then(|| Reason::Updating.because("outdated workers are replaced as they fall idle"))
+}
+
+pub fn finishing(state: &ClusterState) -> Option<Explanation> {
+    let finishing = state.workers.iter().any(Worker::is_finishing);
+    finishing.then(|| Reason::Draining.because("fenced workers are finishing their work"))
+}

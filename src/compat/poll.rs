@@ -1,0 +1,39 @@
+//! `spark::Observer`, over the poller.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use crate::api::reason::Explanation;
+use crate::http::{self, Route};
+use crate::runtime::spark::Host;
+use crate::spark::Snapshot;
+use crate::spark::poller::{self, Poller};
+
+#[derive(Clone)]
+pub struct Peer {
+    pub uid: String,
+    pub route: Route,
+}
+
+#[derive(Default)]
+pub struct Observer(Poller);
+
+impl Observer {
+    pub async fn read(
+        &mut self,
+        peer: &Peer,
+        worker_at: impl Fn(IpAddr) -> Option<Route>,
+        at: Timestamp,
+        wake: &Arc<Notify>,
+    ) -> Result<Snapshot, Explanation> {
+        let host = |route: Route| Arc::new(route) as Arc<dyn Host>;
+        self.0.poll((&peer.uid, &host(peer.route.clone())), move |ip| worker_at(ip).map(host), at, wake).await
+    }
+}
+
+pub async fn fence(master: &Peer, host: IpAddr) -> Result<(), http::Error> {
+    poller::fence(&master.route, host).await
+}

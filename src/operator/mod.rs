@@ -1,0 +1,125 @@
+//! The operator as a process: it waits for the lease, and runs the controllers while it holds it.
+
+mod permissions;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use kube::Client;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use crate::cluster::metrics::Metrics;
+use crate::cluster::{ClusterReconciler, Context};
+use crate::pods::OperatorConfig;
+use crate::queue::Allocator;
+use crate::runtime::cache::Cache;
+use crate::runtime::clock::SteadyClock;
+use crate::runtime::kubernetes::Kubernetes;
+use crate::runtime::lease::Election;
+use crate::runtime::probes::{self, Leader, Probes};
+use crate::runtime::{Ports, preflight, runner, scopes, spark};
+
+/// How the operator reaches masters and workers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Reach {
+    /// At their pod IPs
+    Direct,
+    /// Through the API server, for an operator outside the pod network
+    PortForward,
+}
+
+pub struct Options {
+    pub listen: Option<SocketAddr>,
+    pub reach: Reach,
+    pub max_pending: u32,
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+    pub lease_name: String,
+    pub config: Arc<OperatorConfig>,
+}
+
+/// Runs the operator until SIGTERM or SIGINT, leading whenever it holds the lease.
+pub async fn operate(client: Client, options: Options) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let probes = Arc::new(Probes::default());
+    if let Some(address) = options.listen {
+        let listener = tokio::net::TcpListener::bind(address).await;
+        let listener =
+            listener.with_context(|| format!("cannot listen on {address}: choose another --listen"))?;
+        tokio::spawn(probes::serve(listener, probes.clone()));
+    }
+    let spark: Arc<dyn spark::Spark> = match options.reach {
+        Reach::Direct => Arc::new(spark::Direct),
+        Reach::PortForward => Arc::new(spark::PortForward(client.clone())),
+    };
+    let mut lease =
+        Election::new(client.clone(), &options.config.namespace, &options.lease_name, &options.namespaces);
+    let lead = async {
+        preflight::check(&client, permissions::RESOURCES, &permissions::needed(&options)).await?;
+        loop {
+            let tenure = lease.acquire(|| probes.stand_by()).await;
+            tracing::info!("leading");
+            let held = tenure.clone();
+            let kubernetes = Kubernetes::new(client.clone(), move || held.holds());
+            let ports = Ports { kubernetes, spark: spark.clone(), clock: Arc::new(SteadyClock::default()) };
+            tokio::select! {
+                result = lead(ports, &options, &probes) => return result,
+                () = lease.renew(&tenure) => tracing::warn!("lost the lease, and stopped writing"),
+            }
+            probes.step_down();
+        }
+    };
+    let result = tokio::select! {
+        result = lead => result,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    lease.release().await;
+    result
+}
+
+/// Runs the watches, the allocator and the controllers. Dropping it ends them all, so nothing decided under
+/// one lease carries over to the next. Returns only if a task has panicked.
+pub async fn lead(ports: Ports, options: &Options, probes: &Probes) -> anyhow::Result<()> {
+    let (metrics, mut tasks) = (Metrics::new()?, JoinSet::new());
+    let kubernetes = ports.kubernetes.clone();
+    let (allocator, allocating) = Allocator::watching(
+        (kubernetes.client.clone(), ports.clock.clone()),
+        options.namespaces.clone(),
+        options.max_pending,
+        metrics.registry(),
+        move || kubernetes.leads(),
+    );
+    tasks.spawn(allocating);
+    let cache = Arc::new(Cache::default());
+    scopes(&options.namespaces)
+        .for_each(|namespace| cache.watch(&ports.kubernetes.client, namespace, &mut tasks));
+    let context =
+        Arc::new(Context { ports, config: options.config.clone(), cache: cache.clone(), allocator, metrics });
+    probes.lead(Arc::<Context>::downgrade(&context));
+
+    while !(cache.synced() && context.allocator.synced()) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let clusters = cache.keys();
+    tracing::info!(clusters = clusters.len(), "caches are filled");
+    context.allocator.expect(clusters);
+    tokio::select! {
+        biased;
+        panic = runner::run(cache, move |key, wake| ClusterReconciler::new(context.clone(), key, wake)) => Err(panic.into()),
+        Some(ended) = tasks.join_next() => Ok(ended?),
+    }
+}
+
+impl Leader for Context {
+    fn is_healthy(&self) -> bool {
+        self.is_current()
+    }
+
+    fn render_metrics(&self, page: &mut String) -> prometheus::Result<()> {
+        self.metrics.render(page)
+    }
+}

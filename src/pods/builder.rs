@@ -1,0 +1,221 @@
+//! The one builder of Spark's pods.
+
+use k8s_openapi::api::core::v1::{
+    Container, ContainerPort, DownwardAPIVolumeFile, DownwardAPIVolumeSource, EnvVar, EnvVarSource,
+    ObjectFieldSelector, PodSecurityContext, PodSpec, PodTemplateSpec, SeccompProfile, SecretKeySelector,
+    Volume, VolumeMount,
+};
+use kube::api::ObjectMeta;
+use serde_json::json;
+
+use super::{CONF_ANNOTATION, OperatorConfig, Role, agent, requesting, strings, unprivileged, variable};
+use crate::api::names;
+use crate::api::spark_conf::{SparkConf, properties};
+use crate::api::template::Template;
+use crate::api::valid::{Invalid, Lockstep, ValidCluster};
+
+/// The `spark` user of the official images. `runAsNonRoot` needs the number.
+const USER: i64 = 185;
+const CONF_DIR: &str = "/etc/tidepool";
+/// Quick to start and small. These are for the daemons and the launcher, never for executors.
+const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC";
+/// What Kubernetes allows for all of an object's annotations.
+const ANNOTATION_BYTES: usize = 256 << 10;
+
+/// The JVM that a pod runs.
+pub struct Daemon<'a> {
+    pub role: Role,
+    pub class: &'static str,
+    /// JVM options on top of those that every daemon gets.
+    pub java_options: &'a [&'a str],
+    pub arguments: Vec<String>,
+    pub revision: &'a str,
+    pub heap_mib: u32,
+    pub conf: SparkConf,
+    pub ports: &'a [(&'a str, u16)],
+    /// What its container requests.
+    pub cpu: &'a str,
+    pub memory_mib: u32,
+}
+
+/// A pod in the making.
+#[derive(Default)]
+pub struct SparkPod {
+    pub metadata: ObjectMeta,
+    /// Its containers are those that follow `spark`.
+    pub spec: PodSpec,
+    pub spark: Container,
+    /// Shell commands that run before Spark, each ending in `; `.
+    pub prelude: String,
+    /// What `spark-class` is given.
+    arguments: Vec<String>,
+}
+
+impl SparkPod {
+    pub fn new(cluster: &ValidCluster, config: &OperatorConfig, lockstep: &Lockstep, daemon: Daemon) -> Self {
+        let mut settings = strings([("spark.ui.reverseProxy", "true"), ("spark.ui.killEnabled", "false")]);
+        settings.extend(daemon.conf);
+        settings.extend(cluster.spark_conf.clone());
+        settings.extend(lockstep.auth.iter().flat_map(|_| strings([("spark.authenticate", "true")])));
+        let launch = [daemon.class.into(), "--properties-file".into(), format!("{CONF_DIR}/spark.conf")];
+        let mut pod = Self {
+            metadata: ObjectMeta {
+                labels: Some(strings([
+                    (names::MANAGED_BY, names::MANAGER),
+                    (names::CLUSTER, &cluster.name),
+                    (names::ROLE, daemon.role.into()),
+                    (names::PROTECTED, "true"),
+                ])),
+                annotations: Some(strings([
+                    (names::REVISION, daemon.revision),
+                    (names::LOCKSTEP, &json!(lockstep).to_string()),
+                    (CONF_ANNOTATION, &properties(&settings)),
+                    ("kubectl.kubernetes.io/default-container", names::CONTAINER),
+                ])),
+                ..Default::default()
+            },
+            spec: restricted(),
+            spark: Container {
+                name: names::CONTAINER.into(),
+                image: Some(lockstep.image.clone()),
+                ports: Some(daemon.ports.iter().map(|(name, number)| port(name, *number)).collect()),
+                resources: Some(requesting(daemon.cpu, daemon.memory_mib)),
+                security_context: Some(unprivileged()),
+                termination_message_policy: Some("FallbackToLogsOnError".into()),
+                ..Default::default()
+            },
+            prelude: String::new(),
+            arguments: launch.into_iter().chain(daemon.arguments).collect(),
+        };
+        pod.set(from_field("POD_IP", "status.podIP"));
+        pod.set(variable("SPARK_LOCAL_HOSTNAME", "$(POD_IP)"));
+        pod.set(variable("SPARK_DAEMON_MEMORY", &format!("{}m", daemon.heap_mib)));
+        pod.set(variable(
+            "SPARK_DAEMON_JAVA_OPTS",
+            &[&[QUICK_START], daemon.java_options].concat().join(" "),
+        ));
+        pod.set(variable("SPARK_LAUNCHER_OPTS", QUICK_START));
+        if let Some(secret) = &lockstep.auth {
+            let key =
+                SecretKeySelector { name: secret.name.clone(), key: secret.key.clone(), optional: None };
+            pod.set(from_source(
+                "_SPARK_AUTH_SECRET",
+                EnvVarSource { secret_key_ref: Some(key), ..Default::default() },
+            ));
+        }
+        pod.mount_read_only(CONF_DIR, settings_volume());
+        if config.agent && cluster.agent {
+            agent::add(&mut pod, config, daemon.role);
+        }
+        pod
+    }
+
+    pub fn label(&mut self, key: &str, value: &str) {
+        self.metadata.labels.get_or_insert_default().insert(key.into(), value.into());
+    }
+
+    pub fn annotate(&mut self, key: &str, value: &str) {
+        self.metadata.annotations.get_or_insert_default().insert(key.into(), value.into());
+    }
+
+    /// Sets a variable in the `spark` container.
+    pub fn set(&mut self, variable: EnvVar) {
+        self.spark.env.get_or_insert_default().push(variable);
+    }
+
+    /// Gives the `spark` container `volume` at `path`.
+    pub fn mount(&mut self, path: &str, volume: Volume) {
+        self.add_volume(mount(&volume.name, path), volume);
+    }
+
+    pub fn mount_read_only(&mut self, path: &str, volume: Volume) {
+        self.add_volume(VolumeMount { read_only: Some(true), ..mount(&volume.name, path) }, volume);
+    }
+
+    fn add_volume(&mut self, mount: VolumeMount, volume: Volume) {
+        self.spark.volume_mounts.get_or_insert_default().push(mount);
+        self.spec.volumes.get_or_insert_default().push(volume);
+    }
+
+    /// Lays the user's template, which is at `field`, over ours.
+    pub fn finish(self, theirs: &Template, field: &str) -> Result<PodTemplateSpec, Invalid> {
+        let Self { metadata, mut spec, spark, prelude, arguments } = self;
+        let size: usize =
+            metadata.annotations.iter().flatten().map(|(key, value)| key.len() + value.len()).sum();
+        if size > ANNOTATION_BYTES {
+            let problem = format!(
+                "the settings ride in a pod's annotations, which would take {} KiB of the {} KiB allowed: \
+                 move what drivers need to spec.client.sparkConf, or large values to a mounted file",
+                size.div_ceil(1024),
+                ANNOTATION_BYTES >> 10,
+            );
+            return Err(Invalid::new("spec.sparkConf", problem));
+        }
+        let script = prelude + r#"exec "${SPARK_HOME:-/opt/spark}/bin/spark-class" "$@""#;
+        let command = ["/bin/sh", "-c", &script, "spark"].map(String::from).into_iter().chain(arguments);
+        spec.containers.insert(0, Container { command: Some(command.collect()), ..spark });
+        let mut merged = json!(PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) });
+        theirs.merge_over(&mut merged);
+        let mut merged: PodTemplateSpec =
+            serde_json::from_value(merged).map_err(|error| Invalid::new(field, error.to_string()))?;
+        // Settings for an agent that is turned off describe no container.
+        if let Some(spec) = &mut merged.spec {
+            spec.containers.retain(|container| container.name != names::AGENT || container.image.is_some());
+        }
+        Ok(merged)
+    }
+}
+
+fn restricted() -> PodSpec {
+    PodSpec {
+        // A Service named `spark-master` would set SPARK_MASTER_PORT, which crashes the daemons.
+        enable_service_links: Some(false),
+        automount_service_account_token: Some(false),
+        // Shows the JVMs to the agent, and has the pause process reap orphaned Python workers.
+        share_process_namespace: Some(true),
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(USER),
+            run_as_group: Some(USER),
+            fs_group: Some(USER),
+            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+fn settings_volume() -> Volume {
+    let file = DownwardAPIVolumeFile {
+        path: "spark.conf".into(),
+        field_ref: Some(field(&format!("metadata.annotations['{CONF_ANNOTATION}']"))),
+        ..Default::default()
+    };
+    let source = DownwardAPIVolumeSource { items: Some(vec![file]), default_mode: None };
+    Volume { name: "tidepool-conf".into(), downward_api: Some(source), ..Default::default() }
+}
+
+pub fn empty_dir(name: &str) -> Volume {
+    Volume { name: name.into(), empty_dir: Some(Default::default()), ..Default::default() }
+}
+
+/// A variable with the value of one of the pod's own fields.
+pub fn from_field(name: &str, path: &str) -> EnvVar {
+    from_source(name, EnvVarSource { field_ref: Some(field(path)), ..Default::default() })
+}
+
+fn from_source(name: &str, source: EnvVarSource) -> EnvVar {
+    EnvVar { name: name.into(), value: None, value_from: Some(source) }
+}
+
+fn field(path: &str) -> ObjectFieldSelector {
+    ObjectFieldSelector { field_path: path.into(), api_version: None }
+}
+
+pub(super) fn mount(volume: &str, path: &str) -> VolumeMount {
+    VolumeMount { name: volume.into(), mount_path: path.into(), ..Default::default() }
+}
+
+pub(super) fn port(name: &str, number: u16) -> ContainerPort {
+    ContainerPort { name: Some(name.into()), container_port: number.into(), ..Default::default() }
+}

@@ -1,0 +1,92 @@
+//! A worker's memory pool, and the libraries with which its executors use it.
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::builder::mount;
+use super::{OperatorConfig, SparkPod, empty_dir};
+use crate::api::quantity;
+
+/// Where our image has the libraries, and where the `spark` container gets them.
+const LIBRARIES: &str = "/opt/tidepool/lib";
+const NAME: &str = "mempool-libraries";
+
+impl SparkPod {
+    /// Asks the device plugin for `bytes`, in whole units.
+    pub fn add_mempool(&mut self, config: &OperatorConfig, bytes: i64) -> Result<(), String> {
+        let size = |bytes| quantity::format("memory", bytes);
+        let unit = config.mempool_unit;
+        if bytes % unit != 0 {
+            return Err(format!(
+                "{} is not a multiple of the device plugin's unit, {}: use {}",
+                size(bytes),
+                size(unit),
+                size((bytes / unit + 1).saturating_mul(unit))
+            ));
+        }
+        let limits = self.spark.resources.get_or_insert_default().limits.get_or_insert_default();
+        limits.insert(format!("tidepool.dev/mempool-{}", size(unit)), Quantity((bytes / unit).to_string()));
+        self.add_libraries(config);
+        Ok(())
+    }
+
+    /// An init container and an emptyDir, because image volumes are not yet on in every supported Kubernetes.
+    fn add_libraries(&mut self, config: &OperatorConfig) {
+        let command = ["cp", "-R", &format!("{LIBRARIES}/."), "/libraries"];
+        let Some(mut copy) = config.container(NAME, &command) else { return };
+        copy.termination_message_policy = Some("FallbackToLogsOnError".into());
+        copy.volume_mounts = Some(vec![mount(NAME, "/libraries")]);
+        self.spec.init_containers.get_or_insert_default().push(copy);
+        // Read-only, so that no application can change the code that the next one loads.
+        self.mount_read_only(LIBRARIES, empty_dir(NAME));
+        // A worker adds its own class path to that of every executor and driver that it starts, and the jar
+        // finds the native library beside itself. A variable in the pod's spec would replace the image's value.
+        let jar = format!("{LIBRARIES}/tidepool-mempool.jar");
+        let export = format!(
+            r#"export SPARK_DIST_CLASSPATH="${{SPARK_DIST_CLASSPATH:+$SPARK_DIST_CLASSPATH:}}{jar}"; "#
+        );
+        self.prelude.insert_str(0, &export);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use serde_json::json;
+
+    use super::*;
+
+    fn worker(image: Option<&str>, mib: i64) -> Result<SparkPod, String> {
+        let mut pod = SparkPod::default();
+        pod.add_mempool(&OperatorConfig { image: image.map(String::from), ..Default::default() }, mib << 20)?;
+        Ok(pod)
+    }
+
+    #[test]
+    fn pool_is_requested_in_whole_units() {
+        let limits = worker(None, 256).unwrap().spark.resources.unwrap().limits;
+        assert_eq!(json!(limits), json!({"tidepool.dev/mempool-64Mi": "4"}));
+        assert_eq!(
+            worker(None, 100).err().unwrap(),
+            "100Mi is not a multiple of the device plugin's unit, 64Mi: use 128Mi"
+        );
+    }
+
+    #[test]
+    fn libraries_come_from_our_image_if_the_operator_knows_it() {
+        let copies = |image| worker(image, 64).unwrap().spec.init_containers;
+        assert_eq!(copies(Some("tidepool:1")).unwrap()[0].image.as_deref(), Some("tidepool:1"));
+        assert_eq!(copies(None), None);
+    }
+
+    #[test]
+    fn jar_joins_the_class_path_that_the_image_already_has() {
+        let script = worker(Some("tidepool:1"), 64).unwrap().prelude + "printenv SPARK_DIST_CLASSPATH";
+        for (before, kept) in [("", ""), ("/my hadoop/*", "/my hadoop/*:")] {
+            let output =
+                Command::new("/bin/sh").args(["-c", &script]).env("SPARK_DIST_CLASSPATH", before).output();
+            let after = String::from_utf8(output.unwrap().stdout).unwrap();
+            assert_eq!(after, format!("{kept}/opt/tidepool/lib/tidepool-mempool.jar\n"));
+        }
+    }
+}

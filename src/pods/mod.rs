@@ -1,0 +1,109 @@
+//! Pure: Spark's pods as we [build](SparkPod) them, and as we [read](PodView) them back.
+
+mod agent;
+mod builder;
+mod intent;
+mod mempool;
+mod view;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Capabilities, Container, EnvVar, ResourceRequirements, SecurityContext};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::api::ObjectMeta;
+
+pub use self::builder::{Daemon, SparkPod, empty_dir, from_field};
+pub use self::intent::Intent;
+pub use self::view::{ContainerState, PodView, fence_name};
+
+/// A worker's executors run here, and the agent reads their logs.
+pub const WORK_DIR: &str = "/var/lib/spark/work";
+/// The volume for a master's recovery state.
+pub const RECOVERY_VOLUME: &str = "recovery";
+/// Settings ride on the pod itself, so they cannot change under it or be missing when it starts.
+const CONF_ANNOTATION: &str = "tidepool.dev/spark-conf";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    Master,
+    Worker,
+}
+
+/// What the operator's own flags add to every cluster. Changing it outdates no pod.
+#[derive(Clone, Debug)]
+pub struct OperatorConfig {
+    /// The operator's namespace, from which the NetworkPolicies admit it.
+    pub namespace: String,
+    /// Our own image, which has the agent and the memory pool's Java binding.
+    pub image: Option<String>,
+    pub image_pull_policy: Option<String>,
+    /// Whether clusters may have the agent at all.
+    pub agent: bool,
+    /// The size in bytes of the device plugin's unit.
+    pub mempool_unit: i64,
+}
+
+impl Default for OperatorConfig {
+    fn default() -> Self {
+        Self {
+            namespace: "default".into(),
+            image: None,
+            image_pull_policy: None,
+            agent: true,
+            mempool_unit: 64 << 20,
+        }
+    }
+}
+
+impl OperatorConfig {
+    /// A small container from our own image, if we know it.
+    fn container(&self, name: &str, command: &[&str]) -> Option<Container> {
+        Some(Container {
+            name: name.into(),
+            image: Some(self.image.clone()?),
+            image_pull_policy: self.image_pull_policy.clone(),
+            command: Some(command.iter().map(|word| word.to_string()).collect()),
+            resources: Some(requesting("5m", 16)),
+            security_context: Some(SecurityContext {
+                read_only_root_filesystem: Some(true),
+                ..unprivileged()
+            }),
+            ..Default::default()
+        })
+    }
+}
+
+/// Labels, annotations or Spark settings.
+pub fn strings<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
+    pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+pub fn selecting(labels: BTreeMap<String, String>) -> LabelSelector {
+    LabelSelector { match_labels: Some(labels), match_expressions: None }
+}
+
+pub fn variable(name: &str, value: &str) -> EnvVar {
+    EnvVar { name: name.into(), value: Some(value.into()), value_from: None }
+}
+
+/// Labels can be copied; this cannot be mistaken.
+pub fn controller_uid(metadata: &ObjectMeta) -> Option<String> {
+    let mut owners = metadata.owner_references.iter().flatten();
+    owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.clone())
+}
+
+fn requesting(cpu: &str, memory_mib: u32) -> ResourceRequirements {
+    let requests =
+        [("cpu".into(), Quantity(cpu.into())), ("memory".into(), Quantity(format!("{memory_mib}Mi")))];
+    ResourceRequirements { requests: Some(requests.into()), ..Default::default() }
+}
+
+fn unprivileged() -> SecurityContext {
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,174 @@
+//! The few facts that a round needs of a pod.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use kube::ResourceExt;
+
+use super::{CONF_ANNOTATION, Intent, RECOVERY_VOLUME, Role, controller_uid};
+use crate::allocator;
+use crate::api::reason::WorkerState;
+use crate::api::valid::Lockstep;
+use crate::api::{names, spark_conf};
+use crate::text::printable;
+
+/// Waiting reasons under which the container has provably not started, and will not without help.
+const STUCK: &[&str] = &[
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "RunContainerError",
+    "CrashLoopBackOff",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodView {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    /// The UID of its controller.
+    pub owner: Option<String>,
+    /// `None` for a role that only a later release knows.
+    pub role: Option<Role>,
+    pub group: Option<String>,
+    pub created: Timestamp,
+    pub deleting: bool,
+    pub node: Option<String>,
+    pub ip: Option<IpAddr>,
+    pub container: ContainerState,
+    pub revision: String,
+    pub lockstep: Option<Lockstep>,
+    /// What we last wrote on it.
+    pub state: Option<WorkerState>,
+    pub protected: bool,
+    pub intent: Option<Intent>,
+    pub drain: bool,
+    /// The [name of the fence](fence_name) that it was started for.
+    pub replaces: Option<String>,
+    /// If its container starts after this, it holds back.
+    pub start_by: Option<Timestamp>,
+    /// The queue that granted it. The first release did not record that.
+    pub queue: Option<Box<str>>,
+    /// From here on, how it was started, which an edit of the spec does not change.
+    pub requests: Box<[(String, i64)]>,
+    pub serves_shuffle: bool,
+    /// Its recovery state is on a claim.
+    pub recovers: bool,
+    pub tolerates_cordon: bool,
+}
+
+/// The `spark` container alone. A sidecar neither keeps a pod alive nor condemns it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ContainerState {
+    Waiting,
+    /// Cannot be scheduled, pulled or created, with Kubernetes' word for why.
+    Stuck(String),
+    Running {
+        ready: bool,
+    },
+    Ended(String),
+}
+
+impl From<&Pod> for PodView {
+    fn from(pod: &Pod) -> Self {
+        let annotation = |key: &str| pod.annotations().get(key);
+        let (spec, status) = (pod.spec.as_ref(), pod.status.as_ref());
+        let group = pod.labels().get(names::GROUP).cloned();
+        let mut volumes = spec.iter().flat_map(|spec| &spec.volumes).flatten();
+        Self {
+            name: pod.name_any(),
+            uid: pod.uid().unwrap_or_default(),
+            resource_version: pod.resource_version().unwrap_or_default(),
+            owner: controller_uid(&pod.metadata),
+            // A worker is not lost track of because someone took a label off.
+            role: match pod.labels().get(names::ROLE) {
+                Some(role) => role.parse().ok(),
+                None => group.is_some().then_some(Role::Worker),
+            },
+            group,
+            created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+            deleting: pod.metadata.deletion_timestamp.is_some(),
+            node: spec.and_then(|spec| spec.node_name.clone()),
+            ip: status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
+            container: status.map_or(ContainerState::Waiting, container),
+            revision: annotation(names::REVISION).cloned().unwrap_or_default(),
+            lockstep: annotation(names::LOCKSTEP).and_then(|text| serde_json::from_str(text).ok()),
+            state: annotation(names::STATE).and_then(|text| text.parse().ok()),
+            protected: pod.labels().contains_key(names::PROTECTED),
+            intent: annotation(names::INTENT).and_then(|text| Intent::parse(text)),
+            drain: annotation(names::DRAIN).is_some_and(|value| value != "false"),
+            replaces: annotation(names::REPLACES).cloned(),
+            start_by: annotation(names::START_BY)
+                .and_then(|text| Timestamp::from_second(text.parse().ok()?).ok()),
+            queue: annotation(names::QUEUE).map(|queue| queue.as_str().into()),
+            requests: spec.iter().flat_map(|spec| allocator::requests(spec, None)).collect(),
+            serves_shuffle: annotation(CONF_ANNOTATION).is_none_or(|file| spark_conf::serves_shuffle(file)),
+            recovers: volumes.any(|v| v.name == RECOVERY_VOLUME && v.persistent_volume_claim.is_some()),
+            tolerates_cordon: spec.is_some_and(allocator::tolerates_cordon),
+        }
+    }
+}
+
+impl PodView {
+    pub fn is_worker_of(&self, cluster_uid: &str) -> bool {
+        self.role == Some(Role::Worker) && self.owner.as_deref() == Some(cluster_uid)
+    }
+
+    /// Whether we ever saw the master list it.
+    pub fn has_registered(&self) -> bool {
+        self.state.is_some_and(|state| state > WorkerState::Starting)
+    }
+
+    pub fn latest_fence(&self) -> String {
+        fence_name(&self.uid, self.intent.map_or(0, |intent| intent.fence))
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.container, ContainerState::Running { .. })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        !self.deleting && self.container == ContainerState::Running { ready: true }
+    }
+}
+
+/// What the replacement for a pod's fence of that number carries.
+pub fn fence_name(uid: &str, number: u32) -> String {
+    if number == 0 { uid.into() } else { format!("{uid}/{number}") }
+}
+
+fn container(status: &PodStatus) -> ContainerState {
+    let why = |reason: &Option<String>, message: &Option<String>| {
+        let parts: Vec<_> = [reason, message].into_iter().flatten().map(|part| part.trim()).collect();
+        printable(&parts.join(": "), 400)
+    };
+    let spark =
+        status.container_statuses.iter().flatten().find(|container| container.name == names::CONTAINER);
+    let state = spark.and_then(|container| container.state.as_ref());
+    if let Some(ended) = state.and_then(|state| state.terminated.as_ref()) {
+        let reason = ended.reason.as_deref().unwrap_or("Error");
+        return ContainerState::Ended(format!("{}, exit code {}", printable(reason, 60), ended.exit_code));
+    }
+    if matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
+        return ContainerState::Ended(why(&status.reason, &status.message));
+    }
+    if state.is_some_and(|state| state.running.is_some()) {
+        return ContainerState::Running { ready: spark.is_some_and(|container| container.ready) };
+    }
+    let blockers = status.init_container_statuses.iter().flatten().chain(spark);
+    let mut waits = blockers.filter_map(|container| container.state.as_ref()?.waiting.as_ref());
+    if let Some(wait) =
+        waits.find(|wait| wait.reason.as_deref().is_some_and(|reason| STUCK.contains(&reason)))
+    {
+        return ContainerState::Stuck(why(&wait.reason, &wait.message));
+    }
+    let unscheduled =
+        status.conditions.iter().flatten().find(|c| c.type_ == "PodScheduled" && c.status == "False");
+    unscheduled.map_or(ContainerState::Waiting, |condition| {
+        ContainerState::Stuck(why(&condition.reason, &condition.message))
+    })
+}

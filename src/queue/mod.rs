@@ -1,0 +1,9 @@
+//! Queues at work: the watches, the batching loop and the Queues' status, around the pure allocator.
+
+mod batch;
+mod metrics;
+mod pace;
+mod status;
+mod watches;
+
+pub use batch::{Allocator, Trigger};

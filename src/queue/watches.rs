@@ -1,0 +1,140 @@
+//! Keeps the ledger up to date with the nodes, all pods and the Queues.
+
+use std::future::ready;
+use std::time::Duration;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+
+use super::status::{Statuses, StoredQueue};
+use super::{Allocator, Trigger};
+use crate::allocator::{BoundPod, Node, cordoned_since};
+use crate::runtime::watch::{Change, Health, Keep, Pruned, changes};
+
+/// The server leaves out the pods that take no room, and reports one that finishes as deleted.
+const TAKES_ROOM: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
+const HEALTH_CHECK: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Healths {
+    nodes: Health,
+    pods: Health,
+    queues: Health,
+}
+
+impl Healths {
+    pub fn all(&self, holds: fn(&Health) -> bool) -> bool {
+        [&self.nodes, &self.pods, &self.queues].into_iter().all(holds)
+    }
+}
+
+pub async fn run(
+    allocator: Allocator,
+    client: Client,
+    passes: impl Future<Output = ()>,
+    statuses: Statuses,
+    may_write: impl Fn() -> bool,
+) {
+    let passes = async {
+        while !allocator.synced() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        passes.await;
+    };
+    let health = async {
+        loop {
+            allocator.update(Trigger::Health, |ledger| {
+                ledger.set_stale(allocator.synced() && !allocator.healthy())
+            });
+            tokio::time::sleep(HEALTH_CHECK).await;
+        }
+    };
+    tokio::join!(
+        nodes(&allocator, Api::all(client.clone())),
+        pods(&allocator, Api::all(client.clone())),
+        queues(&allocator, Api::all(client.clone()), &statuses),
+        health,
+        passes,
+        statuses.publish(&allocator, Api::all(client.clone()), may_write),
+    );
+}
+
+/// A node's name, what the ledger needs of it, and since when it has been draining.
+type KeptNode = (String, Node, Option<Timestamp>);
+
+impl Keep<core::Node> for KeptNode {
+    fn keep(node: core::Node) -> Self {
+        let (name, since) = (node.name_any(), cordoned_since(&node).unwrap_or(Timestamp::MAX));
+        let node = Node::from(node);
+        let since = node.draining.then_some(since);
+        (name, node, since)
+    }
+}
+
+async fn nodes(allocator: &Allocator, api: Api<Pruned<core::Node, KeptNode>>) {
+    let cordon = |(name, _, since): &KeptNode| Some((name.clone(), (*since)?));
+    let apply = |change: Change<KeptNode>| {
+        let mut state = allocator.state();
+        match &change {
+            Change::Listed(nodes) => state.cordons = nodes.iter().filter_map(cordon).collect(),
+            Change::Put(node @ (_, _, Some(_))) => state.cordons.extend(cordon(node)),
+            Change::Put((name, ..)) | Change::Deleted((name, ..)) => drop(state.cordons.remove(name)),
+        }
+        drop(state);
+        allocator.update(Trigger::Node, |ledger| match change {
+            Change::Listed(nodes) => {
+                ledger.set_all_nodes(nodes.into_iter().map(|(name, node, _)| (name, node)).collect())
+            }
+            Change::Put((name, node, _)) => ledger.set_node(&name, Some(node)),
+            Change::Deleted((name, ..)) => ledger.set_node(&name, None),
+        });
+        ready(())
+    };
+    changes(api, Config::default(), allocator.0.healths.nodes.clone(), Pruned::kept).for_each(apply).await;
+}
+
+/// A pod's namespace and name, and the room that it takes.
+type Tenant = (String, String, Option<BoundPod>);
+
+impl Keep<core::Pod> for Tenant {
+    fn keep(pod: core::Pod) -> Self {
+        (pod.namespace().unwrap_or_default(), pod.name_any(), BoundPod::of(&pod))
+    }
+}
+
+async fn pods(allocator: &Allocator, api: Api<Pruned<core::Pod, Tenant>>) {
+    let apply = |change: Change<Tenant>| {
+        allocator.update(Trigger::Pod, |ledger| match change {
+            Change::Listed(pods) => ledger.set_all_pods(
+                pods.into_iter().filter_map(|(namespace, name, pod)| Some((namespace, name, pod?))),
+            ),
+            Change::Put((namespace, name, pod)) => ledger.set_pod(&namespace, &name, pod),
+            Change::Deleted((namespace, name, _)) => ledger.set_pod(&namespace, &name, None),
+        });
+        ready(())
+    };
+    let config = Config::default().fields(TAKES_ROOM);
+    changes(api, config, allocator.0.healths.pods.clone(), Pruned::kept).for_each(apply).await;
+}
+
+async fn queues(allocator: &Allocator, api: Api<StoredQueue>, statuses: &Statuses) {
+    let prune = |mut queue: StoredQueue| {
+        (queue.metadata.managed_fields, queue.metadata.annotations) = (None, None);
+        queue
+    };
+    let apply = |change: Change<StoredQueue>| {
+        statuses.observe(&change);
+        allocator.update(Trigger::Queue, |ledger| match change {
+            Change::Listed(queues) => {
+                ledger.set_all_queues(queues.into_iter().map(|q| (q.name_any(), q.spec)).collect())
+            }
+            Change::Put(queue) => ledger.set_queue(&queue.name_any(), Some(queue.spec)),
+            Change::Deleted(queue) => ledger.set_queue(&queue.name_any(), None),
+        });
+        ready(())
+    };
+    changes(api, Config::default(), allocator.0.healths.queues.clone(), prune).for_each(apply).await;
+}

@@ -1,0 +1,51 @@
+//! Waiting longer after each failure.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::clock::after;
+use crate::api::reason::Explanation;
+
+/// The first wait, and the longest.
+pub type Waits = (Duration, Duration);
+
+/// For a write that was refused.
+pub const RETRY: Waits = (Duration::from_millis(500), Duration::from_secs(30));
+
+/// A wait that doubles.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backoff(u32);
+
+impl Backoff {
+    pub fn next(&mut self, first: Duration, longest: Duration) -> Duration {
+        self.0 = (self.0 + 1).min(20);
+        first.saturating_mul(1 << (self.0 - 1)).min(longest)
+    }
+}
+
+/// Something that keeps failing, and when to try it again.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub why: Explanation,
+    pub since: Timestamp,
+    pub retry_at: Timestamp,
+    backoff: Backoff,
+}
+
+impl Failure {
+    /// One more failure after `before`. Failures that come while we already wait count as the same one.
+    pub fn again(before: Option<Self>, why: Explanation, now: Timestamp, waits: Waits) -> Self {
+        match before {
+            Some(before) if before.is_waiting(now) => before,
+            _ => {
+                let (since, mut backoff) = before.map_or((now, Backoff::default()), |b| (b.since, b.backoff));
+                Self { why, since, retry_at: after(now, backoff.next(waits.0, waits.1)), backoff }
+            }
+        }
+    }
+
+    pub fn is_waiting(&self, now: Timestamp) -> bool {
+        now < self.retry_at
+    }
+}

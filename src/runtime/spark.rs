@@ -1,0 +1,59 @@
+//! The port to Spark: HTTP to a pod. Addresses come from Kubernetes, never from what Spark says.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use hyper::Method;
+use hyper::body::Bytes;
+use kube::{Api, Client};
+
+use crate::http::{self, Route};
+
+pub trait Spark: Send + Sync {
+    fn host(&self, namespace: &str, pod: &str, ip: IpAddr) -> Arc<dyn Host>;
+}
+
+/// One pod.
+pub trait Host: Send + Sync {
+    fn connect(&self, port: u16) -> Box<dyn Connection>;
+}
+
+pub trait Connection: Send + Sync {
+    /// The body of a successful reply of at most `limit` bytes.
+    fn fetch<'a>(&'a mut self, method: Method, path: &'a str, limit: usize, time: Duration) -> Reply<'a>;
+}
+
+pub type Reply<'a> = BoxFuture<'a, Result<Bytes, http::Error>>;
+
+/// At pod IPs.
+pub struct Direct;
+
+impl Spark for Direct {
+    fn host(&self, _: &str, _: &str, ip: IpAddr) -> Arc<dyn Host> {
+        Arc::new(Route::Direct(ip))
+    }
+}
+
+/// Through the API server.
+pub struct PortForward(pub Client);
+
+impl Spark for PortForward {
+    fn host(&self, namespace: &str, pod: &str, _: IpAddr) -> Arc<dyn Host> {
+        let pods = Box::new(Api::namespaced(self.0.clone(), namespace));
+        Arc::new(Route::PortForward { pods, pod: pod.into() })
+    }
+}
+
+impl Host for Route {
+    fn connect(&self, port: u16) -> Box<dyn Connection> {
+        Box::new(http::Connection::new(self.clone(), port))
+    }
+}
+
+impl Connection for http::Connection {
+    fn fetch<'a>(&'a mut self, method: Method, path: &'a str, limit: usize, time: Duration) -> Reply<'a> {
+        Box::pin(self.fetch(method, path, limit, time))
+    }
+}
