@@ -6,6 +6,7 @@
 #   build.sh pause OUT.tar                     what holds a pod's namespaces
 #   build.sh spark OUT.tar VERSION ROOTFS.tar  PySpark, laid out and named as the official image
 #   build.sh tidepool OUT.tar STAGE ROOTFS.tar the Dockerfile's runtime stage around the files in STAGE
+#       [TAG DOCKERFILE]                       with another tag than `dev`, from another Dockerfile
 #   build.sh store OUT IMAGE.tar...            a containerd root with these images unpacked
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
@@ -59,8 +60,8 @@ spark)
     save "apache/spark:$3" --build-arg "BASE=$(base_image "$4")" -f "$here/spark.Dockerfile" "$work/context"
     ;;
 tidepool)
-    save localhost/tidepool:dev --build-arg "RUNTIME_IMAGE=$(base_image "$4")" --build-context "build=$3" \
-        --target runtime -f "$here/../../Dockerfile" "$work"
+    save "localhost/tidepool:${5:-dev}" --build-arg "RUNTIME_IMAGE=$(base_image "$4")" \
+        --build-context "build=$3" --target runtime -f "${6:-$here/../../Dockerfile}" "$work"
     # Each build leaves a layer of binaries behind. The layers beneath it stay, since the new image uses them.
     if [[ -f $out.id ]] && ! cmp -s "$out.id" "$work/id"; then
         buildah rmi "$(<"$out.id")" >/dev/null 2>&1 || true
