@@ -18,6 +18,8 @@ pub struct App {
     pub tasks: Option<u32>,
     /// Whether its executors leave shuffle files behind.
     pub shuffles: bool,
+    /// No worker has one, and the master's pages do not say that this is why it waits.
+    pub needs_gpu: bool,
 }
 
 impl App {
@@ -32,6 +34,7 @@ impl App {
             executor_memory_mb: 512,
             tasks: Some(0),
             shuffles: true,
+            needs_gpu: false,
         }
     }
 

@@ -81,6 +81,8 @@ impl Spark {
         let known = || self.applications.iter().filter(|app| shown && app.known);
         let alive: Vec<_> = listings().filter(|listing| listing.state == WorkerState::Alive).collect();
         let sum = |of: &dyn Fn(&Listing) -> u32| alive.iter().map(|listing| of(listing)).sum::<u32>();
+        let active = known().filter(|app| app.is_live());
+        let drivers = self.drivers.iter().filter(|driver| shown && driver.known);
         let finished = known().rev().filter(|app| !app.is_live()).take(FINISHED_APPLICATIONS_KEPT);
         format!(
             r#"{{"url":"spark://master:7077","workers":[{}],"aliveworkers":{},"cores":{},"coresused":{},"memory":{},"memoryused":{},"resources":[{none}],"resourcesused":[{none}],"activeapps":[{}],"completedapps":[{}],"activedrivers":[{}],"completeddrivers":[],"status":"{}"}}"#,
@@ -90,9 +92,9 @@ impl Spark {
             sum(&|listing| self.booked(listing).0),
             sum(&|listing| listing.worker.memory_mb),
             sum(&|listing| self.booked(listing).1),
-            list(known().filter(|app| app.is_live()).map(|app| self.application_json(app))),
+            list(in_hash_order(active, |app| &app.id).map(|app| self.application_json(app))),
             list(finished.map(|app| self.application_json(app))),
-            list(self.drivers.iter().filter(|driver| shown && driver.known).map(driver_json)),
+            list(in_hash_order(drivers, |driver| &driver.id).map(driver_json)),
             match self.phase {
                 Phase::Alive => "ALIVE",
                 Phase::Recovering => "RECOVERING",
@@ -253,6 +255,18 @@ fn driver_json(Driver { id, cores, memory_mb, started, worker, .. }: &Driver) ->
     format!(
         r#"{{"id":"{id}","starttime":"{started}","state":"{state}","cores":{cores},"memory":{memory_mb},"resources":{{}},"submitdate":"{DATE}","worker":"{worker}","mainclass":"Main"}}"#
     )
+}
+
+/// The master keeps applications and drivers in hash sets, so their order says nothing of their age.
+fn in_hash_order<'a, T: 'a>(
+    items: impl Iterator<Item = &'a T>,
+    id: fn(&T) -> &str,
+) -> impl Iterator<Item = &'a T> {
+    let mix =
+        |hash: u64, byte: u8| (hash.rotate_left(23) ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let mut items: Vec<_> = items.collect();
+    items.sort_by_cached_key(|item| id(item).bytes().fold(0, mix));
+    items.into_iter()
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {

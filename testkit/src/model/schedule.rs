@@ -37,7 +37,8 @@ impl Spark {
             let cores = app.asks.executor_cores.unwrap_or(free_cores.min(left));
             let memory_mb = app.asks.executor_memory_mb;
             let at_limit = app.asks.executor_limit.is_some_and(|most| app.granted().count() >= most as usize);
-            if at_limit || cores == 0 || cores > free_cores.min(left) || memory_mb > free_memory_mb {
+            let fits = cores <= free_cores.min(left) && memory_mb <= free_memory_mb && !app.asks.needs_gpu;
+            if at_limit || cores == 0 || !fits {
                 return;
             }
             app.executors.push(Executor {
