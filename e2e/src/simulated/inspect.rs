@@ -1,7 +1,7 @@
 //! What a test can see of its world, and ways to wait for it.
 
 use super::state::State;
-use super::{World, condition};
+use super::{Proxy, World, condition};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{DynamicObject, ListParams};
@@ -35,6 +35,22 @@ impl World {
 
     pub fn is(&self, cluster: &str, kind: &str) -> bool {
         condition(&self.status(cluster), kind)["status"] == "True"
+    }
+
+    /// The reason of a Cluster's condition, or nothing.
+    pub fn reason(&self, cluster: &str, kind: &str) -> String {
+        condition(&self.status(cluster), kind)["reason"].as_str().unwrap_or_default().to_owned()
+    }
+
+    /// The message of a Cluster's condition, or nothing.
+    pub fn message(&self, cluster: &str, kind: &str) -> String {
+        condition(&self.status(cluster), kind)["message"].as_str().unwrap_or_default().to_owned()
+    }
+
+    /// The master's pod, unless it is terminating.
+    pub fn master(&self, cluster: &str) -> Option<Arc<Pod>> {
+        let mut pods = self.pods(cluster).into_iter();
+        pods.find(|pod| label(pod, "role") == "master" && pod.metadata.deletion_timestamp.is_none())
     }
 
     /// All pods with this Cluster's label, in order of name, terminating ones included.
@@ -71,7 +87,16 @@ impl World {
 
     /// The Cluster's events, each as `reason: note`.
     pub async fn events(&self, cluster: &str) -> Vec<String> {
-        let params = ListParams::default().fields(&format!("involvedObject.name={cluster}"));
+        self.events_with(&format!("involvedObject.name={cluster}")).await
+    }
+
+    /// Those of [`World::events`] that are warnings.
+    pub async fn warnings(&self, cluster: &str) -> Vec<String> {
+        self.events_with(&format!("involvedObject.name={cluster},type=Warning")).await
+    }
+
+    async fn events_with(&self, fields: &str) -> Vec<String> {
+        let params = ListParams::default().fields(fields);
         let events = self.api::<Event>().list(&params).await.expect("events can be listed");
         let line = |e: Event| format!("{}: {}", e.reason.unwrap_or_default(), e.message.unwrap_or_default());
         events.into_iter().map(line).collect()
@@ -97,6 +122,29 @@ impl World {
                 && self.status(cluster)["workers"]["ready"].as_u64().unwrap_or(0) == count as u64
                 && self.pods(cluster).iter().filter(|pod| label(pod, "role") == "worker").count() == count
                 && self.spark(cluster, |spark| spark.alive_workers()) == count
+        })
+        .await;
+    }
+
+    /// Waits until the status describes the spec as it is now.
+    pub async fn until_seen(&self, cluster: &str) {
+        let generation =
+            self.cluster_api().get(cluster).await.expect("the Cluster exists").metadata.generation;
+        let is_seen = || self.status(cluster)["observedGeneration"].as_i64() == generation;
+        self.until(&format!("{cluster}'s spec is seen"), is_seen).await;
+    }
+
+    /// Waits until the operator behind `proxy` has written nothing for three seconds and three looks at
+    /// the master. `check` runs all the while.
+    pub async fn until_at_rest(&self, cluster: &str, proxy: &Proxy, mut check: impl FnMut()) {
+        let mark = || (proxy.writes().len(), Instant::now(), self.polls(cluster));
+        let (mut writes, mut since, mut polls) = mark();
+        self.until("the operator rests", || {
+            check();
+            if proxy.writes().len() != writes {
+                (writes, since, polls) = mark();
+            }
+            since.elapsed().as_secs() >= 3 && self.polls(cluster) >= polls + 3
         })
         .await;
     }

@@ -50,6 +50,12 @@ impl World {
         self.launch(self.proxy().await, Path::new(&kubeconfig), flags)
     }
 
+    /// SIGTERM, which hands the lease over, so that the next operator need not wait for it.
+    pub async fn stop(&self, mut operator: Operator) {
+        operator.signal(Signal::TERM);
+        self.until("the operator has exited", || operator.exit_status().is_some()).await;
+    }
+
     fn launch(&self, proxy: Proxy, kubeconfig: &Path, flags: &[&str]) -> Operator {
         let listens = SocketAddr::from((next_address(), 8080));
         let log = self.scratch(&format!("{}.log", listens.ip()));

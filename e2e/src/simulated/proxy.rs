@@ -3,12 +3,12 @@
 use super::state::{Shared, State, next_address};
 use axum::body::Body;
 use axum::response::Response;
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use kube::Client;
 use serde_json::json;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -20,12 +20,42 @@ pub struct Request {
     pub status: u16,
 }
 
+/// Which requests the proxy turns down itself, and those that it has.
+#[derive(Default)]
+struct Refusals {
+    throttled: Option<(&'static str, Duration)>,
+    dry_runs: bool,
+    made: Vec<Request>,
+}
+
+impl Refusals {
+    fn answer(&self, path: &str, is_dry_run: bool) -> Option<Response> {
+        let response = match self.throttled {
+            Some((part, pause)) if path.contains(part) => Response::builder()
+                .status(429)
+                .header("retry-after", pause.as_secs())
+                .header("content-type", "text/plain; charset=utf-8")
+                .body("Too many requests, please try again later.\n".into()),
+            _ if is_dry_run && self.dry_runs => {
+                let status = json!({
+                    "kind": "Status", "status": "Failure", "code": 500, "reason": "InternalError",
+                    "message": "Internal error occurred: the proxy fails dry runs",
+                });
+                Response::builder().status(500).body(status.to_string().into())
+            }
+            _ => return None,
+        };
+        Some(response.expect("a valid status"))
+    }
+}
+
 #[derive(Clone)]
 pub struct Proxy {
     pub address: SocketAddr,
     client: Client,
     writes: Arc<Shared<Vec<Request>>>,
     hidden: Arc<Shared<Option<String>>>,
+    refusals: Arc<Shared<Refusals>>,
     pod_watches_stalled: watch::Sender<bool>,
     withheld: watch::Sender<Option<&'static str>>,
 }
@@ -38,6 +68,7 @@ impl Proxy {
             client,
             writes: Arc::default(),
             hidden: Arc::default(),
+            refusals: Arc::default(),
             pod_watches_stalled: watch::Sender::default(),
             withheld: watch::Sender::default(),
         };
@@ -62,6 +93,21 @@ impl Proxy {
         self.hidden.with(|hidden| *hidden = Some(prefix.to_owned()));
     }
 
+    /// While set, requests with this in their path are told to retry after this long, as by priority and fairness.
+    pub fn throttle(&self, part_and_pause: Option<(&'static str, Duration)>) {
+        self.refusals.with(|refusals| refusals.throttled = part_and_pause);
+    }
+
+    /// While set, dry runs get a 500.
+    pub fn fail_dry_runs(&self, fail: bool) {
+        self.refusals.with(|refusals| refusals.dry_runs = fail);
+    }
+
+    /// Every request so far that was throttled, or failed as a dry run.
+    pub fn refused(&self) -> Vec<Request> {
+        self.refusals.with(|refusals| refusals.made.clone())
+    }
+
     /// Every attempted write so far, other than to a lease.
     pub fn writes(&self) -> Vec<Request> {
         self.writes.with(|writes| writes.clone())
@@ -82,8 +128,8 @@ impl Proxy {
         let (method, path) = (head.method.to_string(), head.uri.path().to_owned());
         let watches_pods =
             path.ends_with("/pods") && head.uri.query().is_some_and(|q| q.contains("watch=true"));
-        let only_asks =
-            path.contains("accessreviews") || head.uri.query().is_some_and(|q| q.contains("dryRun"));
+        let is_dry_run = head.uri.query().is_some_and(|q| q.contains("dryRun"));
+        let only_asks = path.contains("accessreviews") || is_dry_run;
         let is_write = method != "GET" && !only_asks && !path.contains("/leases");
         if self.hidden.with(|hidden| hidden.as_ref().is_some_and(|prefix| path.starts_with(prefix))) {
             return Response::builder()
@@ -93,6 +139,11 @@ impl Proxy {
         }
         let _ = self.withheld.subscribe().wait_for(|part| part.is_none_or(|part| !path.contains(part))).await;
         let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+        if let Some(response) = self.refusals.with(|refusals| refusals.answer(&path, is_dry_run)) {
+            let request = Request { at, method, path, status: response.status().as_u16() };
+            self.refusals.with(|refusals| refusals.made.push(request));
+            return response;
+        }
         let response = match self.client.send(axum::http::Request::from_parts(head, body.into())).await {
             Ok(response) => response.map(Body::new),
             Err(error) => {
@@ -109,7 +160,9 @@ impl Proxy {
             return response;
         }
         response.map(|body| {
-            Body::from_stream(body.into_data_stream().then(move |chunk| {
+            // A stall holds back the end of a watch too, which would be a sign of life.
+            let chunks = body.into_data_stream().map(Some).chain(stream::iter([None]));
+            Body::from_stream(chunks.filter_map(move |chunk| {
                 let mut stalled = self.pod_watches_stalled.subscribe();
                 async move {
                     let _ = stalled.wait_for(|stalled| !stalled).await;
