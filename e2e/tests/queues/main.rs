@@ -3,6 +3,8 @@
 //! Every operator writes every Queue's status, so these tests run one at a time.
 
 mod example;
+mod limits;
+mod operators;
 mod pending;
 mod sharing;
 mod tree;

@@ -6,7 +6,7 @@ use serde_json::json;
 use tidepool_e2e::simulated::model::App;
 use tidepool_e2e::simulated::{Operator, World, condition, label, merged};
 
-use crate::{add_node, cluster, on, queue, running, unbound, until_busy, workers, world};
+use crate::{add_node, cluster, on, queue, running, unbound, until_busy, until_limited, workers, world};
 
 #[tokio::test]
 #[ignore = "needs the sandbox"]
@@ -102,4 +102,26 @@ async fn pending_pods_are_shared_and_become_workers_as_room_appears() {
     add_node(&world, "second", "workers", 40).await;
     until_busy(&world, "a", 8).await;
     until_busy(&world, "b", 8).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the sandbox"]
+async fn a_group_whose_nodes_another_cluster_holds_is_passed_over_without_pending_pods() {
+    let world = world("held", 100).await;
+    add_node(&world, "cheap", "spot", 4).await;
+    let _operator = world.operator(&["--max-pending", "0"]).await;
+    let with_timeout = |timeout| {
+        let spot = merged(on("spot"), json!({"name": "spot", "startTimeout": timeout}));
+        json!({"workerGroups": [spot, merged(workers(6), json!({"name": "steady"}))]})
+    };
+    let holder = json!({"workerGroups": [on("spot")]});
+    tokio::join!(cluster(&world, "a", holder), cluster(&world, "b", with_timeout("1h")));
+    world.spark("a", |spark| spark.submit(App::capped(2, 2)));
+    until_busy(&world, "a", 2).await;
+    world.spark("b", |spark| spark.submit(App::capped(1, 2)));
+    until_limited(&world, "b", "FairShare").await;
+
+    cluster(&world, "b", with_timeout("2s")).await;
+    until_busy(&world, "b", 1).await;
+    assert_eq!((label(&world.busy_workers("b")[0], "group"), running(&world, "a")), ("steady", 2));
 }
