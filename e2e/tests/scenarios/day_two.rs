@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::PostParams;
 use serde_json::{Value, from_value, json};
+use std::collections::{BTreeMap, BTreeSet};
 use tidepool_e2e::simulated::model::App;
 use tidepool_e2e::simulated::{World, label};
 
@@ -49,6 +50,42 @@ async fn a_cordon_moves_the_workers_and_then_the_master() {
 async fn karpenters_taint_moves_the_workers_and_then_the_master() {
     let taint = json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"});
     leave_the_node("karpenter", json!({"spec": {"taints": [taint]}})).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the sandbox"]
+async fn pods_that_tolerate_a_cordon_are_replaced_at_most_once() {
+    let world = World::without_nodes("tolerant").await;
+    let node = world.add_node("only", json!({"cpu": "32", "memory": "128Gi"})).await;
+    let operator = world.operator(&[]).await;
+    // A master waits for its workers to move, so one of the two has none.
+    let clusters = [(ETL, 1), ("empty", 0)];
+    let template = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
+    for (name, workers) in clusters {
+        let group = json!({"min": workers, "max": workers, "podTemplate": template});
+        world.apply(name, json!({"master": {"podTemplate": template}, "workerGroups": [group]})).await;
+        world.until_workers(name, workers).await;
+    }
+    let pods = || clusters.iter().flat_map(|(name, _)| world.pods(name)).collect::<Vec<_>>();
+    let mut seen = BTreeMap::<_, BTreeSet<_>>::new();
+    let mut count_pods = || {
+        for pod in pods() {
+            let kind = format!("{}'s {}", label(&pod, "cluster"), label(&pod, "role"));
+            let uids = seen.entry(kind.clone()).or_default();
+            uids.insert(pod.uid());
+            assert!(uids.len() <= 2, "{kind} was replaced twice");
+        }
+    };
+    count_pods();
+    world.patch_node(&node, json!({"spec": {"unschedulable": true}})).await;
+    world.until_at_rest(ETL, &operator.proxy, &mut count_pods).await;
+    for (name, workers) in clusters {
+        world.until_workers(name, workers).await;
+    }
+    world.stop(operator).await;
+    let operator = world.operator(&[]).await;
+    world.until_at_rest(ETL, &operator.proxy, &mut count_pods).await;
+    assert_eq!(operator.proxy.pod_writes("DELETE").len(), 0);
 }
 
 #[tokio::test]

@@ -2,12 +2,18 @@
 //!
 //! The tests mostly wait, so they are run many at a time: see `make/world.mk`.
 
+mod admission;
+mod api_server;
+mod applications;
 mod bad_input;
+mod children;
 mod day_two;
 mod growing;
 mod lifecycle;
+mod messages;
 mod process;
 mod shrinking;
+mod storage;
 mod transitions;
 
 use serde_json::Value;

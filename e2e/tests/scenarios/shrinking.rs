@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use std::time::Duration;
 use tidepool_e2e::simulated::model::{App, Phase, Reply};
-use tidepool_e2e::simulated::{Fault, World, condition};
+use tidepool_e2e::simulated::{Fault, World, condition, merged};
 
 fn between(min: u32, max: u32) -> Value {
     json!({"workerGroups": [{"min": min, "max": max}]})
@@ -150,6 +150,24 @@ async fn shuffle_files_of_a_live_application_keep_their_worker() {
     world.apply(ETL, between(0, 3)).await;
     world.until_workers(ETL, 2).await;
     world.holds(ETL, 4, "the files' worker stays", || uids(world.workers(ETL)) == used).await;
+    world.spark(ETL, |spark| spark.finish(&app));
+    world.until_workers(ETL, 0).await;
+    assert_nothing_lost(&world);
+}
+
+#[tokio::test]
+#[ignore = "needs the sandbox"]
+async fn shuffle_files_keep_their_worker_although_the_spec_turns_the_service_off() {
+    let (world, _operator) = running("service-off", between(2, 2), 2).await;
+    let app = world.spark(ETL, |spark| spark.submit(App::dynamic(2, 2)));
+    let used = uids(world.workers(ETL));
+    world.spark(ETL, |spark| spark.set_executor_limit(&app, 1));
+    world
+        .apply(ETL, merged(between(0, 2), json!({"sparkConf": {"spark.shuffle.service.enabled": false}})))
+        .await;
+    world.until_seen(ETL).await;
+    let is_kept = || used.iter().all(|uid| uids(world.workers(ETL)).contains(uid));
+    world.holds(ETL, 4, "the files' worker stays", is_kept).await;
     world.spark(ETL, |spark| spark.finish(&app));
     world.until_workers(ETL, 0).await;
     assert_nothing_lost(&world);

@@ -1,11 +1,10 @@
 //! A spec means the same however it was reached: by an edit, by a roll-back, or from nothing.
 
+use crate::storage::storage_class;
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::PersistentVolume;
-use k8s_openapi::api::storage::v1::StorageClass;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, ResourceExt};
-use serde_json::{Value, from_value, json};
+use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use tidepool_e2e::simulated::{World, condition, merged};
@@ -155,25 +154,6 @@ async fn assert_becomes(world: &World, model: &World, cluster: &str, what: &str)
         assert!(start.elapsed().as_secs() < 60, "{cluster}, {what}, has\n{extra}\nin place of\n{missing}");
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
-}
-
-/// A storage class whose claims can grow, with volumes to spare.
-async fn storage_class(world: &World) -> String {
-    let name = format!("class-{:08x}", fastrand::u32(..));
-    let class = json!({"metadata": {"name": name}, "provisioner": "kubernetes.io/no-provisioner", "allowVolumeExpansion": true});
-    let params = PostParams::default();
-    Api::<StorageClass>::all(world.client.clone())
-        .create(&params, &from_value(class).unwrap())
-        .await
-        .unwrap();
-    for n in 0..4 {
-        let volume = json!({"metadata": {"name": format!("{name}-{n}")}, "spec": {
-            "storageClassName": name, "capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/nowhere"},
-        }});
-        let volumes = Api::<PersistentVolume>::all(world.client.clone());
-        volumes.create(&params, &from_value(volume).unwrap()).await.unwrap();
-    }
-    name
 }
 
 async fn world(name: &str) -> (World, tidepool_e2e::simulated::Operator) {
