@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Limit;
 use super::amounts::{Amount, Names};
-use crate::api::quantity::Resources;
+use crate::api::quantity::{Quantity, Resources};
 use crate::api::queue::{self, DEFAULT_QUEUE, QueueSpec, Reclaim};
 
 /// The nameless queue above all others.
@@ -62,9 +62,12 @@ impl Branch {
         let invalid =
             |field: String, problem: String| Fault::Invalid { queue: name.to_owned(), field, problem };
         let mut amounts = |field: &str, written: &BTreeMap<String, queue::Amount>| {
-            let parsed = written.iter().map(|(resource, amount)| match amount.parse() {
-                Ok(quantity) => Ok((resource.clone(), quantity.of(resource))),
-                Err(error) => Err(invalid(format!("spec.{field}.{resource}"), error.to_string())),
+            let parsed = written.iter().map(|(resource, amount)| {
+                let quantity =
+                    requestable(resource).and_then(|()| amount.parse().map_err(|error| error.to_string()));
+                let quantity =
+                    quantity.map_err(|problem| invalid(format!("spec.{field}.{resource}"), problem))?;
+                Ok((resource.clone(), quantity.of(resource)))
             });
             Ok(names.amounts(&parsed.collect::<Result<Resources, Fault>>()?))
         };
@@ -80,6 +83,32 @@ impl Branch {
             ..Self::default()
         })
     }
+}
+
+/// A limit on a name that no pod can request would limit nothing.
+fn requestable(name: &str) -> Result<(), String> {
+    let is_valid = |name: &str| match name.split_once('/') {
+        Some((domain, _)) => {
+            domain != "count"
+                && !domain.starts_with("requests.")
+                && !domain.starts_with("limits.")
+                && domain == domain.to_lowercase()
+        }
+        None => match name.strip_prefix("hugepages-") {
+            Some(size) => size.parse::<Quantity>().is_ok(),
+            None => ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name),
+        },
+    };
+    if is_valid(name) {
+        return Ok(());
+    }
+    let bare = ["requests.", "limits.", "count/"]
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix))
+        .unwrap_or(name);
+    let meant = [bare.to_owned(), bare.to_lowercase()].into_iter().find(|name| is_valid(name));
+    let all = "cpu, memory, pods, ephemeral-storage, hugepages-<size> or an extended resource such as nvidia.com/gpu";
+    Err(format!("no pod can request {name:?}: write {}", meant.as_deref().unwrap_or(all)))
 }
 
 #[derive(Clone, Debug)]

@@ -48,7 +48,7 @@ fn amounts(most: u32, likelihood: f64) -> impl Strategy<Value = String> {
         weighted(likelihood, 1..=most)
             .prop_map(move |n| n.map(|n| format!("{name}={n} ")).unwrap_or_default())
     };
-    [some("cpu", likelihood), some("memory", likelihood), some("gpu", likelihood / 3.0)]
+    [some("cpu", likelihood), some("memory", likelihood), some("nvidia.com/gpu", likelihood / 3.0)]
         .prop_map(|all| all.concat())
 }
 

@@ -73,6 +73,31 @@ fn a_broken_queue_freezes_its_clusters_and_stops_nothing() {
 }
 
 #[test]
+fn a_name_that_no_pod_can_request_is_a_fault_that_says_what_to_write() {
+    for (name, cure) in [
+        ("requests.cpu", Some("write cpu")),
+        ("CPU", Some("write cpu")),
+        ("cores", Some("write cpu, memory")),
+        ("gpu", Some("such as nvidia.com/gpu")),
+        ("requests.nvidia.com/gpu", Some("write nvidia.com/gpu")),
+        ("count/pods", Some("write pods")),
+        ("hugepages-2MB", Some("hugepages-<size>")),
+        ("hugepages-2Mi", None),
+        ("tidepool.dev/mempool-64Mi", None),
+    ] {
+        let mut rig = Rig::new(0, &["cpu=8"]);
+        rig.queue("a", json!({"limit": {name: 4}}));
+        rig.pass();
+        let fault = report(&rig, "a").fault.map(|fault| fault.to_string());
+        assert_eq!(
+            fault.as_ref().map(|fault| cure.is_some_and(|cure| fault.contains(cure))),
+            cure.map(|_| true),
+            "{name}: {fault:?}"
+        );
+    }
+}
+
+#[test]
 fn queues_nest_eight_deep() {
     let mut rig = Rig::new(0, &["cpu=8"]);
     rig.queue("q1", json!({}));
