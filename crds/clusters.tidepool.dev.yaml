@@ -106,7 +106,7 @@ spec:
                     type: integer
                   paused:
                     default: false
-                    description: Keeps the number of workers where it is, within `min` and `max`.
+                    description: Keeps each group at the number of workers that it has, within `min` and `max`.
                     type: boolean
                   period:
                     default: 1s
@@ -114,8 +114,10 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration of at least 100ms, such as 30s, 10m or 1h30m
-                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('100ms')
+                    - message: must be a duration in ms, s, m or h, such as 30s, 10m or 1h30m (for a day write 24h)
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$')
+                    - message: must be a duration of at least 100ms
+                      rule: '!self.matches(''^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$'') || duration(self) >= duration(''100ms'')'
                   policy:
                     default: Demand
                     description: '`Demand` follows what applications ask for. `Step` is SPYT''s rule.'
@@ -129,8 +131,10 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration of at least 100ms, such as 30s, 10m or 1h30m
-                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('100ms')
+                    - message: must be a duration in ms, s, m or h, such as 30s, 10m or 1h30m (for a day write 24h)
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$')
+                    - message: must be a duration of at least 100ms
+                      rule: '!self.matches(''^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$'') || duration(self) >= duration(''100ms'')'
                   step:
                     default:
                       maxFreeWorkers: 1
@@ -186,8 +190,10 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration of at least 100ms, such as 30s, 10m or 1h30m
-                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('100ms')
+                    - message: must be a duration in ms, s, m or h, such as 30s, 10m or 1h30m (for a day write 24h)
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$')
+                    - message: must be a duration of at least 100ms
+                      rule: '!self.matches(''^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$'') || duration(self) >= duration(''100ms'')'
                 type: object
               client:
                 default: {}
@@ -206,8 +212,10 @@ spec:
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
-                - message: must be a duration of at least 100ms, such as 30s, 10m or 1h30m
-                  rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('100ms')
+                - message: must be a duration in ms, s, m or h, such as 30s, 10m or 1h30m (for a day write 24h)
+                  rule: self.matches('^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$')
+                - message: must be a duration of at least 100ms
+                  rule: '!self.matches(''^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$'') || duration(self) >= duration(''100ms'')'
               image:
                 description: 'The Spark image: an official one, or any with `SPARK_HOME` and `/bin/sh`.'
                 maxLength: 512
@@ -366,7 +374,7 @@ spec:
               sparkConf:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
-                description: Spark settings for the master and the workers.
+                description: Spark settings for the master and the workers, of less than 256 KiB in all.
                 maxProperties: 256
                 type: object
               suspend:
@@ -433,13 +441,15 @@ spec:
                     startTimeout:
                       default: 5m
                       description: |-
-                        How long a worker may take to start. Then its pod is withdrawn, the group backs off, and the
-                        next group is tried.
+                        How long a worker may take to start, or wait for room on a node. Then its pod is withdrawn, the
+                        group backs off, and the next group is tried.
                       maxLength: 32
                       type: string
                       x-kubernetes-validations:
-                      - message: must be a duration of at least 100ms, such as 30s, 10m or 1h30m
-                        rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('100ms')
+                      - message: must be a duration in ms, s, m or h, such as 30s, 10m or 1h30m (for a day write 24h)
+                        rule: self.matches('^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$')
+                      - message: must be a duration of at least 100ms
+                        rule: '!self.matches(''^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$'') || duration(self) >= duration(''100ms'')'
                   required:
                   - max
                   - name

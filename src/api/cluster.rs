@@ -63,7 +63,7 @@ pub struct ClusterSpec {
     /// Spark versions do not mix. `Rolling` replaces each worker as it falls idle.
     #[serde(default)]
     pub image_update: ImageUpdate,
-    /// Spark settings for the master and the workers.
+    /// Spark settings for the master and the workers, of less than 256 KiB in all.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "scalars::settings")]
     pub spark_conf: BTreeMap<String, Value>,
@@ -196,8 +196,8 @@ pub struct WorkerGroup {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "scalars::size")]
     pub mempool: Option<String>,
-    /// How long a worker may take to start. Then its pod is withdrawn, the group backs off, and the
-    /// next group is tried.
+    /// How long a worker may take to start, or wait for room on a node. Then its pod is withdrawn, the
+    /// group backs off, and the next group is tried.
     #[serde(default = "default_start_timeout")]
     #[schemars(schema_with = "scalars::duration")]
     pub start_timeout: String,
@@ -224,7 +224,7 @@ fn default_start_timeout() -> String {
 pub struct Autoscaler {
     /// `Demand` follows what applications ask for. `Step` is SPYT's rule.
     pub policy: Policy,
-    /// Keeps the number of workers where it is, within `min` and `max`.
+    /// Keeps each group at the number of workers that it has, within `min` and `max`.
     pub paused: bool,
     /// How often the master is read.
     #[schemars(schema_with = "scalars::duration")]

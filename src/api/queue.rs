@@ -67,7 +67,7 @@ pub struct QueueSpec {
     #[serde(default = "default_reclaim_timeout")]
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+$')",
-        "message": "must be a duration with a unit, such as 90s, 10m or 1h30m",
+        "message": "must be a duration in ms, s, m or h, such as 90s, 10m or 1h30m (for a day write 24h)",
     }]))]
     pub reclaim_timeout: String,
     /// The namespaces whose Clusters may use this queue, within what its parent allows. Empty adds no

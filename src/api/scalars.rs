@@ -2,13 +2,19 @@
 
 use schemars::{Schema, SchemaGenerator, json_schema};
 
+/// As many digits as cannot overflow.
+const DURATION: &str = "^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$";
+
 pub fn duration(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "string",
         "maxLength": 32,
         "x-kubernetes-validations": [{
-            "rule": "self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('100ms')",
-            "message": "must be a duration of at least 100ms, such as 30s, 10m or 1h30m",
+            "rule": format!("self.matches('{DURATION}')"),
+            "message": "must be a duration in ms, s, m or h, such as 30s, 10m or 1h30m (for a day write 24h)",
+        }, {
+            "rule": format!("!self.matches('{DURATION}') || duration(self) >= duration('100ms')"),
+            "message": "must be a duration of at least 100ms",
         }],
     })
 }

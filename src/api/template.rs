@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Map, Value};
 
 use super::names;
-use super::quantity::Quantity;
+use super::quantity::{Quantity, QuantityError};
 use super::valid::Invalid;
 
 const FORBIDDEN: &[(&str, &str)] = &[
@@ -65,11 +65,21 @@ impl Template {
                     "is missing: ours is `spark`",
                 ));
             }
+            if container.image.is_none()
+                && ![names::CONTAINER, names::AGENT].contains(&container.name.as_str())
+            {
+                let problem = format!(
+                    "{:?} would be a new container, which needs an image: ours is `spark`",
+                    container.name
+                );
+                return Err(invalid(&format!("spec.containers[{index}].name"), &problem));
+            }
             if container.name == names::CONTAINER && container.image.is_some() {
                 let problem = "may not be set, because Spark versions do not mix: use spec.image";
                 return Err(invalid(&format!("spec.containers[{index}].image"), problem));
             }
         }
+        check_quantities(field, written, false)?;
         Ok(Self(written.as_object().cloned().unwrap_or_default()))
     }
 
@@ -90,6 +100,31 @@ impl Template {
     /// Lays the template over `ours`.
     pub fn merge_over(&self, ours: &mut Value) {
         merge_fields(ours, &self.0);
+    }
+}
+
+/// The API server refuses a bad quantity without saying which it was.
+fn check_quantities(path: &str, value: &Value, is_amount: bool) -> Result<(), Invalid> {
+    match value {
+        Value::Object(fields) => fields.iter().try_for_each(|(field, value)| match field.as_str() {
+            // Users choose the keys of these.
+            "labels" | "annotations" | "nodeSelector" | "matchLabels" | "volumeAttributes" | "options" => {
+                Ok(())
+            }
+            "requests" | "limits" | "overhead" | "sizeLimit" => {
+                check_quantities(&format!("{path}.{field}"), value, true)
+            }
+            _ => check_quantities(&format!("{path}.{field}"), value, is_amount),
+        }),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, item)| check_quantities(&format!("{path}[{index}]"), item, false)),
+        Value::String(text) if is_amount => match text.trim().parse::<Quantity>() {
+            Err(error @ QuantityError::Malformed(_)) => Err(Invalid::new(path, error.to_string())),
+            _ => Ok(()),
+        },
+        _ => Ok(()),
     }
 }
 
@@ -177,6 +212,18 @@ mod tests {
         assert!(wrong_type.starts_with("t.spec.containers[0].env: invalid type"), "{wrong_type}");
         let typo = refusal(json!({"spec": {"nodeSelektor": {}}}));
         assert!(typo.starts_with("t.spec.nodeSelektor: "), "{typo}");
+    }
+
+    #[test]
+    fn a_bad_quantity_and_a_misnamed_container_are_named() {
+        let container = |container| refusal(json!({"spec": {"containers": [container]}}));
+        let quantity = container(json!({"name": "spark", "resources": {"limits": {"memory": "16g"}}}));
+        assert!(
+            quantity.starts_with("t.spec.containers[0].resources.limits.memory: \"16g\" is not"),
+            "{quantity}"
+        );
+        assert!(container(json!({"name": "worker"})).ends_with("ours is `spark`"));
+        assert!(Template::check("t", &json!({"metadata": {"labels": {"limits": "none"}}})).is_ok());
     }
 
     #[test]

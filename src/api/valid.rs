@@ -108,7 +108,10 @@ impl TryFrom<&Cluster> for ValidCluster {
             uid: object.uid().unwrap_or_default(),
             generation: object.metadata.generation.unwrap_or_default(),
             deleted_at: object.metadata.deletion_timestamp.as_ref().map(|time| time.0),
-            lockstep: Lockstep { image: spec.image.clone(), auth: spec.auth_secret_ref.clone() },
+            lockstep: Lockstep {
+                image: spec.image.clone(),
+                auth: spec.auth_secret_ref.as_ref().map(secret).transpose()?,
+            },
             image_update: spec.image_update,
             queue: spec.queue.clone(),
             suspend: spec.suspend,
@@ -132,6 +135,7 @@ impl ValidCluster {
         let mut object = object.clone();
         object.spec = ClusterSpec {
             spark_conf: Default::default(),
+            auth_secret_ref: None,
             master: Default::default(),
             worker_groups: Vec::new(),
             client: Default::default(),
@@ -226,10 +230,33 @@ fn autoscaler(written: &cluster::Autoscaler) -> Result<Autoscaler, Invalid> {
     })
 }
 
+fn secret(written: &SecretRef) -> Result<SecretRef, Invalid> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_label = |label: &str| {
+        label.starts_with(is_plain)
+            && label.ends_with(is_plain)
+            && label.chars().all(|c| is_plain(c) || c == '-')
+    };
+    if !written.name.split('.').all(is_label) {
+        let problem =
+            format!("{:?} cannot name a Secret: use lower-case letters, digits, '-' and '.'", written.name);
+        return Err(Invalid::new("spec.authSecretRef.name", problem));
+    }
+    if !written.key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        let problem =
+            format!("{:?} cannot be a key in a Secret: use letters, digits, '-', '_' and '.'", written.key);
+        return Err(Invalid::new("spec.authSecretRef.key", problem));
+    }
+    Ok(written.clone())
+}
+
 fn duration(field: &str, text: &str) -> Result<Duration, Invalid> {
     let parsed = text.parse::<kube::core::Duration>().ok().filter(|parsed| !parsed.is_negative());
     parsed.map(Duration::from).filter(|parsed| !parsed.is_zero()).ok_or_else(|| {
-        Invalid::new(field, format!("{text:?} is not a positive duration, such as 30s, 10m or 1h30m"))
+        Invalid::new(
+            field,
+            format!("{text:?} is not a positive duration in ms, s, m or h, such as 30s, 10m or 1h30m"),
+        )
     })
 }
 

@@ -100,7 +100,7 @@ spec:
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
-                - message: must be a duration with a unit, such as 90s, 10m or 1h30m
+                - message: must be a duration in ms, s, m or h, such as 90s, 10m or 1h30m (for a day write 24h)
                   rule: self.matches('^([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+$')
               weight:
                 default: 1
