@@ -47,8 +47,16 @@ pub fn start(state: &ClusterState, grant: &Grant, starts: &Starts, now: Timestam
             short[group] = short[group].saturating_sub(1);
         }
     }
-    // Such a cluster keeps its slots so that nothing is stopped, but a new worker would count against no limit.
-    if matches!(grant.limit, Some(Limit::QueueMissing { .. } | Limit::QueueForbidden { .. })) {
+    // A cluster that its queue refuses keeps its slots, so that nothing is stopped. A new worker in one would
+    // escape the limit of the queue that granted it, unless that is the very queue that has gone.
+    let was_deleted =
+        || state.workers.iter().any(|worker| worker.pod.queue.as_deref() == Some(&cluster.queue));
+    let would_escape = match grant.limit {
+        Some(Limit::QueueMissing { .. }) => !was_deleted(),
+        Some(Limit::QueueForbidden { .. }) => true,
+        _ => false,
+    };
+    if would_escape {
         short.clear();
     }
     // A create whose reply was lost is repeated, not added to.
