@@ -8,7 +8,7 @@ e2e-scenarios: sandbox stage-tidepool ## The operator against steerable faults, 
 
 .PHONY: simulation-long
 simulation-long: | rust ## The deterministic simulation, over 10,000 seeds
-	SEEDS=0..10000 $(LONG_TEST) --test simulation -- --nocapture promises
+	SEEDS=0..10000 $(LONG_TEST) --lib -- --nocapture promises_hold
 
 SCALE_PARTS ?= small burst churn fleet
 bench-scale: sandbox ## The operator's memory, CPU and speed, up to 1,000 clusters (root)

@@ -18,6 +18,8 @@ mod queue;
 mod runtime;
 pub mod simulate;
 pub mod spark;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod yaml;
 

@@ -1,4 +1,4 @@
-//! One seed's world, and its life: a time of faults, then a calm in which everything must come to rest.
+//! One seed's world: everything but the operator.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -6,40 +6,21 @@ use std::net::IpAddr;
 use fastrand::Rng;
 use jiff::Timestamp;
 
-use crate::chaos::Temper;
-use crate::kube::Kube;
-use crate::model::Spark;
-use crate::operator::Operator;
-use crate::promises::Permit;
+use tidepool_testkit::model::Spark;
+
+use super::chaos::Temper;
+use super::kube::Kube;
+use super::promises::{Maximum, Permit};
 
 /// All times are in milliseconds.
 pub const SECOND: u64 = 1000;
 const START: u64 = 1_800_000_000 * SECOND;
-const FAULTS_LAST: u64 = 120 * SECOND;
-const TICK: u64 = 100;
-/// Nothing races in the calm, so time may pass in strides.
-const STRIDE: u64 = 4 * SECOND;
-/// Longer than any retry's wait.
-const REST: u64 = 70 * SECOND;
-/// Longer than a group is ever passed over, or an application written off.
-const PATIENCE: u64 = 2400 * SECOND;
-
-/// A safeguard that the test's own shell takes away, to show that the simulation would notice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mutation {
-    /// The master is never told, and the operator is led to believe that it was.
-    SkipFence,
-    /// The delete follows the fence at once.
-    DeleteWithoutSecondLook,
-    /// A reading is as good as new, however old.
-    TrustOldReadings,
-}
+pub const TICK: u64 = 100;
 
 pub struct World {
     pub rng: Rng,
     pub now: u64,
     pub temper: Temper,
-    pub mutation: Option<Mutation>,
     pub kube: Kube,
     /// By cluster, as are all lists that are indexed with `c`.
     pub sparks: Vec<Spark>,
@@ -49,9 +30,14 @@ pub struct World {
     pub master_deaf_until: Vec<u64>,
     /// Fences that are still on their way, with their time of arrival.
     pub late_fences: Vec<(u64, usize, IpAddr)>,
-    /// Workers that [`Mutation::SkipFence`] passes off as fenced.
-    pub sham_fences: Vec<String>,
-    pub operator: Operator,
+    /// How many operators have crashed, and when the next one starts.
+    pub crashes: u32,
+    pub operator_returns: u64,
+    /// Requests that have left the operator, and not yet landed.
+    pub in_flight: u32,
+    /// The operator freezes after this many more looks at its clock, in a round of this cluster.
+    pub freeze: Option<(u32, usize)>,
+    pub maxima: Vec<Maximum>,
     pub permits: Vec<Permit>,
     pub last_write: u64,
     pub broken: Option<String>,
@@ -60,7 +46,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, mutation: Option<Mutation>) -> Self {
+    pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let clusters = rng.usize(1..=3);
         let mut spark = Spark::default();
@@ -68,14 +54,16 @@ impl World {
         let mut world = Self {
             now: START,
             temper: Temper::random(&mut rng),
-            mutation,
             kube: Kube::new(clusters),
             sparks: vec![spark; clusters],
             master_returns: vec![None; clusters],
             master_deaf_until: vec![0; clusters],
             late_fences: Vec::new(),
-            sham_fences: Vec::new(),
-            operator: Operator::default(),
+            crashes: 0,
+            operator_returns: START,
+            in_flight: 0,
+            freeze: None,
+            maxima: Vec::new(),
             permits: Vec::new(),
             last_write: START,
             broken: None,
@@ -91,46 +79,17 @@ impl World {
         Self { story: Some(Vec::new()), ..self }
     }
 
-    pub fn run_faults(mut self) -> Self {
-        while self.now < START + FAULTS_LAST && self.broken.is_none() {
-            self.tick(TICK);
-        }
-        self
+    pub fn is_sound_before(&self, time: u64) -> bool {
+        self.now < time && self.broken.is_none()
     }
 
-    pub fn run(mut self) -> Self {
-        self = self.run_faults();
-        self.calm_down();
-        self.come_to_rest(Self::unserved_application);
-        self.note("all work ends", String::new);
-        self.sparks.iter_mut().for_each(Spark::finish_all);
-        self.come_to_rest(Self::difference_from_spec);
-        self
-    }
-
-    /// Runs until nothing is `amiss`, and nothing has been written for a while.
-    fn come_to_rest(&mut self, amiss: fn(&Self, usize) -> Option<String>) {
-        let began = self.now;
-        while self.broken.is_none() {
-            self.tick(STRIDE);
-            let rests = self.now >= self.last_write.max(began) + REST;
-            let find = || (0..self.sparks.len()).find_map(|c| Some(format!("c{c}: {}", amiss(self, c)?)));
-            if rests && find().is_none() {
-                return;
-            }
-            if self.now > began + PATIENCE {
-                self.fail(format!("no convergence: {}", find().unwrap_or("the writes never stop".into())));
-            }
-        }
-    }
-
-    fn tick(&mut self, span: u64) {
+    pub fn advance(&mut self, span: u64) {
         self.now += span;
         self.sparks.iter_mut().for_each(|spark| spark.now = self.now);
         self.run_kubernetes();
         self.run_spark();
         self.stir();
-        self.run_operator();
+        self.kube.watches.deliver(self.now);
     }
 
     fn run_spark(&mut self) {

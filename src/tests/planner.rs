@@ -1,6 +1,6 @@
 //! Properties of the planner, from any state that a cluster's workers can be found in.
 //!
-//! Faults and races over time are the business of `tests/simulation`.
+//! Faults and races over time are the business of `simulation/`.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,15 +10,21 @@ use std::time::Duration;
 use jiff::Timestamp;
 use proptest::prelude::*;
 use serde_json::json;
-use tidepool::allocator::{Grant, GroupGrant};
-use tidepool::api::reason::{Cause, Reason, WorkerState};
-use tidepool::api::status::ClusterStatus;
-use tidepool::controller::decide::{
-    self, Action, Blueprint, ChildView, Container, Intent, Memory, PodView, Seen,
-};
-use tidepool::resources::{Child, LATE_START_HOLD, MasterPhase};
-use tidepool::spark::master::Master;
-use tidepool::spark::{Reading, worker};
+use tidepool_testkit::{stored_cluster, typed};
+
+use crate::allocator::{Allocation, Grant, GroupGrant};
+use crate::api::reason::{Cause, Reason, WorkerState};
+use crate::api::status::ClusterStatus;
+use crate::cluster::action::{Action, NewWorker};
+use crate::cluster::desired::{Builder, Desired};
+use crate::cluster::observe::Observed;
+use crate::cluster::planner::Planner;
+use crate::cluster::workers::{self, LATE_START_HOLD};
+use crate::pods::{ContainerState, Intent, PodView};
+use crate::runtime::cache::{Children, Dependents, NamedChild};
+use crate::runtime::child::{ChildView, Kind};
+use crate::spark::master::Master;
+use crate::spark::{Snapshot, worker};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Found {
@@ -49,32 +55,29 @@ const IDLE: Found = Found::Listed { busy: false, fenced: false };
 
 /// Kubernetes and Spark reduced to a list, in which every write takes effect at once.
 struct World {
-    blueprint: Blueprint,
+    desired: Desired,
     workers: Vec<(PodView, Found)>,
-    children: BTreeMap<Child, ChildView>,
+    children: Children,
     status: ClusterStatus,
-    memory: Memory,
+    planner: Planner,
     now: Timestamp,
     made: u32,
 }
 
 impl World {
     fn new(min: u32, max: u32, starts: &[Start]) -> Self {
-        let object = json!({
-            "metadata": {"name": "etl", "namespace": "a", "uid": "cluster", "generation": 1},
-            "spec": {"image": "spark", "autoscaler": {"window": "5s"}, "workerGroups": [{"name": "g", "min": min, "max": max}]},
-        });
-        let blueprint = Blueprint::new(&serde_json::from_value(object).unwrap(), Arc::default()).unwrap();
-        let (children, status, memory) = Default::default();
+        let spec = json!({"image": "spark", "autoscaler": {"window": "5s"}, "workerGroups": [{"name": "g", "min": min, "max": max}]});
+        let desired = Desired::new(&stored_cluster(spec), Arc::default()).unwrap();
+        let (children, status, planner) = Default::default();
         let now = Timestamp::from_second(1_800_000_000).unwrap();
-        let mut world = Self { blueprint, workers: Vec::new(), children, status, memory, now, made: 0 };
+        let mut world = Self { desired, workers: Vec::new(), children, status, planner, now, made: 0 };
         for (index, start) in starts.iter().enumerate() {
             let mut pod = world.pod(&format!("old-{index:02}"), None);
             pod.state = Some(WorkerState::Idle);
             pod.intent = start.intent.then(|| Intent::new(Cause::Surplus, now));
             match start.found {
-                Found::Unbound => (pod.node, pod.ip, pod.container) = (None, None, Container::Waiting),
-                Found::Ended => pod.container = Container::Ended("Evicted".into()),
+                Found::Unbound => (pod.node, pod.ip, pod.container) = (None, None, ContainerState::Waiting),
+                Found::Ended => pod.container = ContainerState::Ended("Evicted".into()),
                 _ => {}
             }
             if start.outdated {
@@ -85,25 +88,24 @@ impl World {
         world
     }
 
+    fn builder(&self) -> Builder<'_> {
+        Builder::of_spec(&self.desired.cluster, &self.desired.config)
+    }
+
     fn pod(&mut self, name: &str, replaces: Option<&str>) -> PodView {
         self.made += 1;
-        let cluster = &self.blueprint.cluster;
-        let built = self.blueprint.builder(&cluster.lockstep, MasterPhase::Ready).worker(
-            &cluster.groups[0],
-            name,
-            replaces,
-        );
+        let built = workers::pod(&self.builder(), &self.desired.cluster.groups[0], name, replaces);
         PodView {
             uid: format!("pod-{}", self.made),
             created: self.now,
             node: Some("node".into()),
             ip: Some(IpAddr::from(self.made.to_be_bytes())),
-            container: Container::Running { ready: true },
+            container: ContainerState::Running { ready: true },
             ..PodView::from(&built.unwrap())
         }
     }
 
-    fn seen(&self, age: Option<Duration>) -> Seen {
+    fn observed(&self, age: Option<Duration>) -> Observed {
         let (mut entries, mut pages) = (Vec::new(), BTreeMap::new());
         for (pod, found) in &self.workers {
             let Found::Listed { busy, fenced } = *found else { continue };
@@ -119,7 +121,7 @@ impl World {
             );
         }
         let reply = json!({"workers": entries, "activeapps": [], "activedrivers": [], "status": "ALIVE"});
-        let reading = age.map(|age| Reading {
+        let snapshot = age.map(|age| Snapshot {
             at: self.now - age,
             master: Master::parse(reply.to_string().as_bytes()).unwrap(),
             applications: BTreeMap::new(),
@@ -129,36 +131,32 @@ impl World {
         });
         let master = PodView {
             name: "etl-master-0".into(),
-            owner: Some("Master".into()),
-            container: Container::Running { ready: true },
-            revision: self.blueprint.cluster.master.revision.clone(),
-            lockstep: Some(self.blueprint.cluster.lockstep.clone()),
+            owner: Some(Kind::StatefulSet.to_string()),
+            container: ContainerState::Running { ready: true },
+            revision: self.desired.cluster.master.revision.clone(),
+            lockstep: Some(self.desired.cluster.lockstep.clone()),
             ..PodView::from(&Default::default())
         };
         let mut pods: Vec<_> =
             self.workers.iter().map(|(pod, _)| pod.clone()).chain([master]).map(Arc::new).collect();
         pods.sort_by(|a, b| a.name.cmp(&b.name));
-        let reading = reading.ok_or(Reason::MasterSlow.because(""));
-        Seen {
-            pods,
-            children: self.children.clone(),
-            draining_nodes: Default::default(),
-            reading,
-            suspended_at: None,
-        }
+        let snapshot = snapshot.ok_or(Reason::MasterSlow.because(""));
+        let kubernetes = Dependents { pods, children: Arc::new(self.children.clone()) };
+        Observed { kubernetes, spark: snapshot, cordons: BTreeMap::new(), suspended_at: None }
     }
 
-    /// One round, on a reading of that age or on none. Returns its actions, and whether the status changed.
+    /// One round, on a snapshot of that age or on none. Returns its actions, and whether the status changed.
     fn round(&mut self, age: Option<Duration>) -> (Vec<Action>, bool) {
         self.now += Duration::from_secs(1);
-        let seen = self.seen(age);
-        let survey = decide::survey(&self.blueprint, &seen, &mut self.memory, self.now);
-        let want = decide::want(&survey, &mut self.memory);
-        let slots = want.request.groups[0].wanted;
+        let observed = self.observed(age);
+        let state = self.planner.state(&self.desired, &observed, self.now);
+        let requested = self.planner.request(&state);
+        let slots = requested.request.groups[0].wanted;
         let grant =
             Grant { groups: vec![GroupGrant { slots, give_back: vec![], drain: vec![] }], limit: None };
-        let plan = decide::plan(&survey, &grant, &mut self.memory, self.now);
-        let status = decide::status(&survey, &want, &grant, &self.memory, &self.status);
+        let allocation = Allocation { grant, queue_has_room: true, unoffered: None };
+        let plan = self.planner.plan(&state, &allocation, self.now);
+        let status = self.planner.status(&state, &requested, &allocation, &self.status);
         let changed = std::mem::replace(&mut self.status, status) != self.status;
         plan.actions.iter().for_each(|action| self.apply(action));
         (plan.actions, changed)
@@ -167,17 +165,18 @@ impl World {
     fn apply(&mut self, action: &Action) {
         let at = |uid: &str| self.workers.iter().position(|(pod, _)| pod.uid == uid).unwrap();
         match action {
-            Action::Apply(child) => {
-                let manifest = self
-                    .blueprint
-                    .builder(&self.blueprint.cluster.lockstep, MasterPhase::Ready)
-                    .child(*child);
-                let metadata =
-                    serde_json::from_value(manifest.unwrap().unwrap().object["metadata"].take()).unwrap();
-                self.children
-                    .insert(*child, ChildView { uid: format!("{child:?}"), ..ChildView::from(&metadata) });
+            Action::Apply { child, .. } => {
+                let metadata = child.manifest(&self.builder()).unwrap().unwrap().object["metadata"].take();
+                let view = ChildView { uid: child.kind.to_string(), ..ChildView::from(&typed(metadata)) };
+                let name = child.name("etl");
+                self.children.0.retain(|old| (old.kind, &old.name) != (child.kind, &name));
+                self.children.0.push(NamedChild { kind: child.kind, name, view });
             }
-            Action::Create { name, replaces, .. } => {
+            Action::Charge { pod } => {
+                let at = at(&pod.uid);
+                self.workers[at].0.queue = Some(self.desired.cluster.queue.as_str().into());
+            }
+            Action::Create(NewWorker { name, replaces, .. }) => {
                 let pod = self.pod(name, replaces.as_deref());
                 self.workers.push((pod, IDLE));
             }
@@ -231,7 +230,7 @@ proptest! {
         let before = busy(&world);
         for restart in restarts {
             if restart {
-                world.memory = Memory::default();
+                world.planner = Planner::default();
             }
             world.round(Some(Duration::ZERO));
         }
@@ -255,13 +254,13 @@ proptest! {
         let mut world = World::new(min, max, &starts);
         world.settle();
         for (pod, found) in &mut world.workers {
-            (pod.node, pod.container) = (Some("node".into()), Container::Running { ready: true });
+            (pod.node, pod.container) = (Some("node".into()), ContainerState::Running { ready: true });
             pod.ip.get_or_insert(IpAddr::from([10, 0, 0, pod.name[4..].parse().unwrap_or(0)]));
             *found = Found::Listed { busy: false, fenced: matches!(found, Found::Listed { fenced: true, .. }) };
         }
         world.settle();
         prop_assert_eq!(world.workers.len(), min as usize);
-        let current = &world.blueprint.cluster.groups[0].revision;
+        let current = &world.desired.cluster.groups[0].revision;
         prop_assert!(world.workers.iter().all(|(pod, found)| *found == IDLE && pod.revision == *current && !pod.protected));
     }
 
@@ -270,7 +269,7 @@ proptest! {
         let mut world = World::new(min, max, &starts);
         world.settle();
         prop_assert_eq!(world.round(Some(Duration::ZERO)), (vec![], false));
-        world.memory = Memory::default();
+        world.planner = Planner::default();
         prop_assert_eq!(world.round(Some(Duration::ZERO)).0, vec![]);
     }
 }
@@ -297,7 +296,7 @@ fn a_worker_that_loses_the_race_with_a_second_fence_gets_a_second_replacement() 
 #[test]
 fn a_slow_pod_is_withdrawn_only_once_it_would_hold_back_if_it_started() {
     let mut world = World::new(1, 1, &[Start { found: Found::Unbound, outdated: false, intent: false }]);
-    let start_by = world.now + world.blueprint.cluster.groups[0].start_timeout;
+    let start_by = world.now + world.desired.cluster.groups[0].start_timeout;
     let slow = &mut world.workers[0].0;
     (slow.node, slow.state, slow.start_by) =
         (Some("node".into()), Some(WorkerState::Starting), Some(start_by));

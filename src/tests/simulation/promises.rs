@@ -1,27 +1,34 @@
 //! What must hold, judged from what really runs and what people really asked, not from the operator's view.
 
-use tidepool::allocator::Grant;
-use tidepool::api::cluster::Policy;
-use tidepool::api::reason::Cause;
-use tidepool::api::valid::{Group, ValidCluster};
-use tidepool::controller::decide::PodView;
+use tidepool_testkit::model::{Application, WorkerState};
 
-use crate::chaos::{DRAIN_TIMEOUT, LIMITED_CLUSTERS};
-use crate::kube::Pod;
-use crate::model::{Application, WorkerState};
-use crate::world::{SECOND, World};
+use super::chaos::{DRAIN_TIMEOUT, LIMITED_CLUSTERS};
+use super::kube::Pod;
+use super::world::{SECOND, World};
+use crate::api::cluster::{Cluster, Policy};
+use crate::api::reason::Cause;
+use crate::api::valid::ValidCluster;
+use crate::pods::{Intent, PodView};
 
 pub const LOST_WORK: &str = "work was lost";
 /// How long the operator may not know that a cordon was lifted: a stalled watch, and then a freeze.
 const NODES_LAG: u64 = 60 * SECOND;
-/// Nothing can fence a master, so an application that arrives after the last reading is not safe.
-const READING_LASTS: u64 = 6 * SECOND;
+/// Nothing can fence a master, so an application that arrives after the last snapshot is not safe.
+const SNAPSHOT_LASTS: u64 = 6 * SECOND;
 
 /// A person's act or setting that lets busy workers be ended once its timeout has passed.
 pub struct Permit {
     pub over: Scope,
     pub from: u64,
     pub until: u64,
+}
+
+/// A group's `max` in one generation of a Cluster.
+pub struct Maximum {
+    cluster: Option<String>,
+    generation: i64,
+    group: String,
+    max: u32,
 }
 
 #[derive(PartialEq)]
@@ -44,13 +51,45 @@ impl World {
         }
     }
 
-    pub fn permit_reclaims(&mut self, grant: &Grant) {
-        for (name, _) in grant.groups.iter().flat_map(|group| &group.drain) {
-            if !self.temper.reclaims_busy {
-                self.fail(format!("{name} is drained, though no queue has `reclaim: Drain`"));
-            }
-            if let Some(pod) = self.kube.pods.get(name) {
-                self.permit(Scope::Reclaimed(pod.view.uid.clone()), true);
+    /// A reclaim's timeout counts from when the allocator decided it.
+    pub fn check_intent(&mut self, uid: String, intent: Intent) {
+        if intent.cause != Cause::Reclaim {
+            return;
+        }
+        if !self.temper.reclaims_busy {
+            self.fail(format!("{uid} is drained, though no queue has `reclaim: Drain`"));
+        }
+        let from = intent.since.as_millisecond().unsigned_abs();
+        self.permits.push(Permit { over: Scope::Reclaimed(uid), from, until: u64::MAX });
+    }
+
+    pub fn note_maxima(&mut self, cluster: &Cluster) {
+        let (uid, generation) = (&cluster.metadata.uid, cluster.metadata.generation.unwrap_or_default());
+        let groups = cluster.spec.worker_groups.iter();
+        self.maxima.extend(groups.map(|group| Maximum {
+            cluster: uid.clone(),
+            generation,
+            group: group.name.clone(),
+            max: group.max,
+        }));
+    }
+
+    /// Checked as the operator starts a master or a worker for the Cluster with this UID.
+    pub fn check_guards(&mut self, c: usize, owner: Option<&str>) {
+        let is_live =
+            self.kube.clusters[c].as_ref().is_some_and(|live| live.metadata.uid.as_deref() == owner);
+        for (plural, suffix) in [
+            ("networkpolicies", "master"),
+            ("networkpolicies", "workers"),
+            ("poddisruptionbudgets", "protected"),
+        ] {
+            if is_live
+                && self
+                    .kube
+                    .child(plural, format!("c{c}-{suffix}"))
+                    .is_none_or(|guard| guard.owner.as_deref() != owner)
+            {
+                self.fail(format!("c{c} starts a pod before its {plural} {suffix}"));
             }
         }
     }
@@ -69,7 +108,7 @@ impl World {
     }
 
     /// The first promise, checked as the operator's delete lands.
-    pub fn check_deletion(&mut self, c: usize, pod: &PodView, cause: Cause) {
+    pub fn check_deletion(&mut self, c: usize, pod: &PodView) {
         let (spark, real) = (&self.sparks[c], &self.kube.pods[&pod.name]);
         let at_stake = match &real.life.worker {
             Some(id) => {
@@ -78,7 +117,7 @@ impl World {
             None if real.is_worker() || !real.life.is_up() => None,
             None => {
                 let is_established =
-                    |app: &&Application| app.is_live() && app.started + READING_LASTS < self.now;
+                    |app: &&Application| app.is_live() && app.started + SNAPSHOT_LASTS < self.now;
                 spark
                     .applications
                     .iter()
@@ -88,15 +127,15 @@ impl World {
             }
         };
         match at_stake {
-            None => self.note("harmless delete", String::new),
+            None => self.note("harmless delete", || pod.name.clone()),
             Some(_) if self.may_be_ended(c, pod) => self.note("drain timed out", String::new),
-            Some(what) => self.fail(format!("{LOST_WORK}: {} was deleted as {cause} under {what}", pod.name)),
+            Some(what) => self.fail(format!("{LOST_WORK}: {} was deleted under {what}", pod.name)),
         }
     }
 
     /// `max` and the queue's limit, checked as a worker is created. The design leaves fenced and
     /// terminating workers, and their replacements, outside both.
-    pub fn check_limits(&mut self, c: usize, cluster: &ValidCluster, group: &Group) {
+    pub fn check_limits(&mut self, c: usize, new: &PodView) {
         let counts = |pod: &&Pod| {
             pod.is_worker()
                 && pod.life.takes_room()
@@ -104,18 +143,23 @@ impl World {
                 && !pod.life.was_fenced
                 && pod.view.replaces.is_none()
         };
-        let in_group = |pod: &&Pod| {
-            pod.view.group.as_ref() == Some(&group.name) && pod.view.owner.as_ref() == Some(&cluster.uid)
-        };
-        let workers = self.kube.pods_of(c).filter(counts).filter(in_group).count();
-        // An operator that has never seen a valid spec of a Cluster leaves its pods outside the queue.
-        let is_limited = |pod: &&Pod| pod.cluster < LIMITED_CLUSTERS && self.operator.has_asked(pod.cluster);
-        let cores: u32 = self.kube.pods.values().filter(counts).filter(is_limited).map(|pod| pod.cores).sum();
-        if workers > group.max as usize {
-            self.fail(format!(
-                "max is passed: c{c} has {workers} workers in {}, of {}",
-                group.name, group.max
-            ));
+        let live = |c: usize| self.kube.clusters[c].as_ref();
+        // The garbage collector is about to take those of a Cluster that has gone.
+        let is_owned = |pod: &&Pod| live(pod.cluster).is_some_and(|live| live.metadata.uid == pod.view.owner);
+        if !is_owned(&&self.kube.pods[&new.name]) {
+            return;
+        }
+        let counted = || self.kube.pods.values().filter(counts).filter(is_owned);
+        let workers = counted().filter(|pod| pod.cluster == c && pod.view.group == new.group).count() as u32;
+        let cores: u32 = counted().filter(|pod| pod.cluster < LIMITED_CLUSTERS).map(|pod| pod.cores).sum();
+        // The operator may be acting on any spec from the one that it last reported on.
+        let reported =
+            live(c).and_then(|live| live.status.as_ref()).map_or(0, |status| status.observed_generation);
+        let maxima =
+            self.maxima.iter().filter(|each| each.cluster == new.owner && each.generation >= reported);
+        let max = maxima.filter(|each| Some(&each.group) == new.group.as_ref()).map(|each| each.max).max();
+        if Some(workers) > max {
+            self.fail(format!("max is passed: c{c} has {workers} workers in {:?}, of {max:?}", new.group));
         }
         if c < LIMITED_CLUSTERS && cores > self.temper.queue_limit {
             self.fail(format!("the queue's limit is passed: {cores} cores of {}", self.temper.queue_limit));

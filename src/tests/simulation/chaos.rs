@@ -1,19 +1,25 @@
 //! What people do, and what goes wrong.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 use serde_json::{from_value, json};
-use tidepool::api::cluster::{Cluster, ClusterSpec, ImageUpdate, Policy, WorkerGroup};
+use tidepool_testkit::model::{App, Phase};
 
-use crate::kube::NAMESPACE;
-use crate::model::{App, Phase};
-use crate::promises::Scope;
-use crate::world::{SECOND, World};
+use super::kube::NAMESPACE;
+use super::promises::Scope;
+use super::watches::ROOM;
+use super::world::{SECOND, TICK, World};
+use crate::api::cluster::{Cluster, ClusterSpec, ImageUpdate, Policy, WorkerGroup};
+use crate::api::names;
 
 /// Also the queues' `reclaimTimeout`.
 pub const DRAIN_TIMEOUT: u64 = 20 * SECOND;
 /// The first clusters share a queue with a limit.
 pub const LIMITED_CLUSTERS: usize = 2;
+const TYPO: char = 'x';
 const FORBIDDEN_SETTING: &str = "spark.ui.reverseProxy";
 
 /// Something that happens to the cluster with this index.
@@ -27,6 +33,7 @@ pub const MUST_HAPPEN: &[&str] = &[
     "watches relist",
     "request lost",
     "reply lost",
+    "request throttled",
     "master crashes",
     "pod deleted by hand",
     "spec edited",
@@ -93,7 +100,9 @@ impl World {
             "q0": {"parent": "team", "guarantee": {"cpu": "6"}, "reclaim": reclaim, "reclaimTimeout": format!("{DRAIN_TIMEOUT}ms")},
             "q1": {"parent": "team", "weight": 2},
         });
-        self.kube.queues = from_value(queues).expect("valid queues");
+        for (name, spec) in queues.as_object().into_iter().flatten() {
+            self.kube.put_queue(name, spec, &json!({}));
+        }
         (0..self.sparks.len()).for_each(|c| self.create_cluster(c));
     }
 
@@ -117,7 +126,7 @@ impl World {
         });
         let mut cluster = Cluster::new(&format!("c{c}"), from_value(spec).expect("a spec"));
         cluster.metadata.namespace = Some(NAMESPACE.into());
-        cluster.metadata.uid = Some(format!("cluster-{}", self.kube.next_version()));
+        cluster.metadata.uid = Some(format!("cluster-{}", self.kube.watches.next_version()));
         self.note("Cluster created", || format!("c{c}"));
         self.save(c, cluster);
     }
@@ -125,6 +134,7 @@ impl World {
     fn save(&mut self, c: usize, mut cluster: Cluster) {
         *cluster.metadata.generation.get_or_insert(0) += 1;
         self.permit(Scope::Cluster(c), cluster.spec.suspend || cluster.metadata.deletion_timestamp.is_some());
+        self.note_maxima(&cluster);
         self.kube.put_cluster(c, cluster);
     }
 
@@ -146,19 +156,43 @@ impl World {
         }
     }
 
-    /// Faults gather where they can hurt: after a write, and just before a delete.
-    pub fn strike_between_steps(&mut self, c: usize, wrote: bool, is_about_to_delete: bool) {
+    /// Faults gather where they can hurt, as after a write. Says how late the reply is.
+    pub fn strike_after_request(&mut self, wrote: bool) -> Duration {
         if wrote && self.chance(self.temper.crashes) {
-            self.crash_operator();
-        } else if self.chance(self.temper.freezes * if is_about_to_delete { 1.0 } else { 0.01 }) {
-            self.operator.away_until = self.within(SECOND, 25 * SECOND);
-            self.note("operator freezes", String::new);
-            // What freezes the operator is often trouble on a node, which takes a master with it.
-            if self.rng.bool() {
-                self.crash_master(c);
-            }
+            self.note("operator crashes", String::new);
+            (self.crashes, self.operator_returns, self.freeze) =
+                (self.crashes + 1, self.within(0, 5000), None);
         } else if self.chance(self.temper.work / 50.0) {
+            let c = self.rng.usize(..self.sparks.len());
             self.work(c);
+        }
+        let is_late = !self.temper.is_calm && self.chance(0.2);
+        Duration::from_millis(if is_late { self.rng.u64(1..400) } else { 0 })
+    }
+
+    /// The operator has seen a fenced worker empty, and will soon delete it.
+    pub fn strike_before_delete(&mut self, c: usize) {
+        if self.chance(self.temper.freezes) {
+            self.freeze = Some((self.rng.u32(..3), c));
+        }
+    }
+
+    /// The world goes on while the operator stands still.
+    pub fn perhaps_freeze(&mut self) {
+        let c = match self.freeze.take() {
+            Some((0, c)) => c,
+            Some((looks, c)) => return self.freeze = Some((looks - 1, c)),
+            None if self.chance(self.temper.freezes / 100.0) => self.rng.usize(..self.sparks.len()),
+            None => return,
+        };
+        self.note("operator freezes", String::new);
+        // What freezes the operator is often trouble on a node, which takes a master with it.
+        if self.rng.bool() {
+            self.crash_master(c);
+        }
+        let until = self.within(SECOND, 25 * SECOND);
+        while self.is_sound_before(until) {
+            self.advance(TICK);
         }
     }
 
@@ -227,7 +261,7 @@ impl World {
 
     fn edit_spec(&mut self, spec: &mut ClusterSpec) {
         let ClusterSpec { worker_groups: groups, autoscaler, spark_conf, .. } = spec;
-        match self.rng.u32(0..14) {
+        match self.rng.u32(0..16) {
             _ if spark_conf.remove(FORBIDDEN_SETTING).is_some() => {}
             0..3 => groups[0] = self.random_group("a"),
             3 => groups[0].cores = 6 - groups[0].cores,
@@ -247,6 +281,11 @@ impl World {
             12 if groups.len() == 1 && autoscaler.policy == Policy::Demand => {
                 autoscaler.policy = Policy::Step
             }
+            14 if spec.queue.ends_with(TYPO) => drop(spec.queue.pop()),
+            14 => spec.queue.push(TYPO),
+            15 => {
+                spec.master.storage = spec.master.storage.take().xor(from_value(json!({"size": "1Gi"})).ok())
+            }
             _ => (autoscaler.policy, spec.suspend) = (Policy::Demand, false),
         }
     }
@@ -258,12 +297,17 @@ impl World {
 
     fn drain(&mut self, c: usize) {
         if let Some(name) = self.random_pod(c).filter(|_| self.rng.bool()) {
-            let view = self.kube.edit_pod(&name, |view| view.drain ^= true);
+            self.kube.edit_pod(&name, |pod| {
+                if pod.annotations_mut().remove(names::DRAIN).is_none() {
+                    pod.annotations_mut().insert(names::DRAIN.into(), "true".into());
+                }
+            });
+            let view = self.kube.pods[&name].view.clone();
             self.note("drain annotation", || format!("{name} {}", view.drain));
             self.permit(Scope::Pod(view.uid), view.drain);
         } else {
             let name = format!("n{}", self.rng.u32(0..3));
-            self.cordon(&name, !self.kube.nodes[&name].1.draining);
+            self.cordon(&name, !self.kube.nodes[&name].1);
         }
     }
 
@@ -276,13 +320,14 @@ impl World {
     fn spoil_watches(&mut self, _: usize) {
         if self.chance(0.3) {
             self.note("watches relist", String::new);
-            return self.kube.relist();
+            return self.kube.watches.compact();
         }
-        let (watch, until, now) =
-            (self.rng.usize(..8).saturating_sub(3), self.within(200, 15 * SECOND), self.now);
-        if *self.kube.stalls()[watch] + SECOND < now {
-            *self.kube.stalls()[watch] = until;
-            self.note("watch stalls", || format!("number {watch}, for {} ms", until - now));
+        let feeds = ["pods", "pods", "pods", "pods", "clusters", "statefulsets", "services", ROOM, "nodes"];
+        let (feed, until, now) =
+            (feeds[self.rng.usize(..feeds.len())], self.within(200, 15 * SECOND), self.now);
+        if *self.kube.watches.stalled_until(feed) + SECOND < now {
+            *self.kube.watches.stalled_until(feed) = until;
+            self.note("watch stalls", || format!("{feed}, for {} ms", until - now));
         }
     }
 
@@ -318,12 +363,14 @@ impl World {
         self.note("the faults stop", String::new);
         let Temper { max_pending, queue_limit, reclaims_busy, .. } = self.temper;
         self.temper = Temper { is_calm: true, max_pending, queue_limit, reclaims_busy, ..Temper::default() };
+        self.freeze = None;
         self.kube.put_node("spare", 200, false);
         for c in 0..self.sparks.len() {
             let Some(mut cluster) = self.kube.clusters[c].clone() else { continue };
             let before = cluster.spec.clone();
             cluster.spec.spark_conf.remove(FORBIDDEN_SETTING);
             cluster.spec.autoscaler.paused = false;
+            cluster.spec.queue.retain(|letter| letter != TYPO);
             cluster.spec.image = cluster.spec.image.replace("missing", "one");
             if cluster.spec != before {
                 self.save(c, cluster);

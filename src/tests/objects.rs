@@ -3,42 +3,42 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use strum::IntoEnumIterator;
-use tidepool::api::cluster::SecretRef;
-use tidepool::api::reason::{Cause, WorkerState};
-use tidepool::api::valid::Lockstep;
-use tidepool::controller::decide::{Blueprint, PodView};
-use tidepool::resources::{Child, MasterPhase, Site};
+use tidepool_testkit::stored_cluster;
 
-fn blueprint(spec: Value, agent_image: &str) -> Blueprint {
-    let object = json!({"metadata": {"name": "etl", "namespace": "a", "uid": "u"}, "spec": spec});
-    let site = Site { image: Some(agent_image.into()), ..Site::default() };
-    Blueprint::new(&serde_json::from_value(object).unwrap(), Arc::new(site)).unwrap()
+use crate::api::cluster::SecretRef;
+use crate::api::reason::{Cause, WorkerState};
+use crate::api::valid::Lockstep;
+use crate::cluster::access::{BUDGET, CLIENT_CONFIG, DRIVER_POLICY, MASTER_POLICY, WORKER_POLICY};
+use crate::cluster::children::Child;
+use crate::cluster::desired::{Builder, Desired};
+use crate::cluster::master::{CLAIM, SERVICE, STATEFUL_SET};
+use crate::cluster::workers;
+use crate::pods::{OperatorConfig, PodView};
+
+fn desired(spec: Value, agent_image: &str) -> Desired {
+    let config = OperatorConfig { image: Some(agent_image.into()), ..Default::default() };
+    Desired::new(&stored_cluster(spec), Arc::new(config)).unwrap()
 }
 
 fn with_group(group: Value) -> Value {
     json!({"image": "spark", "workerGroups": [group]})
 }
 
-fn worker(blueprint: &Blueprint) -> Value {
-    let cluster = &blueprint.cluster;
-    json!(
-        blueprint
-            .builder(&cluster.lockstep, MasterPhase::Ready)
-            .worker(&cluster.groups[0], "w", None)
-            .unwrap()
-    )
+fn worker(Desired { cluster, config, .. }: &Desired) -> Value {
+    json!(workers::pod(&Builder::of_spec(cluster, config), &cluster.groups[0], "w", None).unwrap())
 }
 
-fn children(blueprint: &Blueprint) -> Vec<Child> {
-    let builder = blueprint.builder(&blueprint.cluster.lockstep, MasterPhase::Ready);
-    Child::iter().filter(|child| builder.child(*child).unwrap().is_some()).collect()
+fn children(Desired { cluster, config, .. }: &Desired) -> Vec<Child> {
+    let all =
+        [MASTER_POLICY, WORKER_POLICY, DRIVER_POLICY, BUDGET, SERVICE, CLIENT_CONFIG, CLAIM, STATEFUL_SET];
+    all.into_iter()
+        .filter(|child| child.manifest(&Builder::of_spec(cluster, config)).unwrap().is_some())
+        .collect()
 }
 
 #[test]
 fn a_worker_requests_what_it_offers_plus_overhead() {
-    let pod =
-        worker(&blueprint(with_group(json!({"name": "g", "max": 1, "cores": 3, "memory": "8Gi"})), "t"));
+    let pod = worker(&desired(with_group(json!({"name": "g", "max": 1, "cores": 3, "memory": "8Gi"})), "t"));
     let spark = &pod["spec"]["containers"][0];
     assert_eq!(spark["resources"]["requests"], json!({"cpu": "3", "memory": "10240Mi"}));
     assert!(spark["command"].to_string().contains(r#""--cores","3","--memory","8192M""#));
@@ -48,14 +48,14 @@ fn a_worker_requests_what_it_offers_plus_overhead() {
 fn users_settings_reach_no_command_and_no_variable() {
     let mut spec = with_group(json!({"name": "g", "max": 1}));
     spec["sparkConf"] = json!({"spark.x": "$(POD_IP) `marker`"});
-    let pod = worker(&blueprint(spec, "t"));
+    let pod = worker(&desired(spec, "t"));
     assert!(!pod["spec"].to_string().contains("marker"));
     assert!(pod["metadata"]["annotations"].to_string().contains("spark.x=$(POD_IP) `marker`"));
 }
 
 #[test]
 fn a_new_agent_image_outdates_no_pod() {
-    let with = |image| worker(&blueprint(with_group(json!({"name": "g", "max": 1})), image));
+    let with = |image| worker(&desired(with_group(json!({"name": "g", "max": 1})), image));
     let (old, new) = (with("tidepool:1"), with("tidepool:2"));
     assert_ne!(old["spec"], new["spec"]);
     assert_eq!(old["metadata"], new["metadata"]);
@@ -66,10 +66,10 @@ fn settings_for_an_agent_that_is_off_make_no_container() {
     let template =
         json!({"spec": {"containers": [{"name": "agent", "resources": {"limits": {"memory": "64Mi"}}}]}});
     let mut spec = with_group(json!({"name": "g", "max": 1, "podTemplate": template}));
-    let limits = &worker(&blueprint(spec.clone(), "t"))["spec"]["containers"][1]["resources"]["limits"];
+    let limits = &worker(&desired(spec.clone(), "t"))["spec"]["containers"][1]["resources"]["limits"];
     assert_eq!(limits["memory"], "64Mi");
     spec["agent"] = json!({"enabled": false});
-    assert_eq!(worker(&blueprint(spec, "t"))["spec"]["containers"].as_array().unwrap().len(), 1);
+    assert_eq!(worker(&desired(spec, "t"))["spec"]["containers"].as_array().unwrap().len(), 1);
 }
 
 #[test]
@@ -77,8 +77,8 @@ fn optional_children_follow_the_spec() {
     let mut spec = with_group(json!({"name": "g", "max": 1}));
     spec["networkPolicy"] = json!({"enabled": false});
     spec["master"] = json!({"storage": {"size": "1Gi"}});
-    let expected = [Child::Budget, Child::Service, Child::ClientConfig, Child::Claim, Child::Master];
-    assert_eq!(children(&blueprint(spec, "t")), expected);
+    let expected = [BUDGET, SERVICE, CLIENT_CONFIG, CLAIM, STATEFUL_SET];
+    assert_eq!(children(&desired(spec, "t")), expected);
 }
 
 #[test]

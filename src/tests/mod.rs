@@ -1,0 +1,5 @@
+//! Tests of the controller as a whole. They are inside the crate because its modules are private.
+
+mod objects;
+mod planner;
+mod simulation;
