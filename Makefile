@@ -22,7 +22,8 @@ in-sandbox = CARGO_TARGET_$(HOST)_RUNNER='$(SANDBOX) with $(1) --'
 e2e-test = $(call in-sandbox,$(2)) cargo test --locked --package tidepool-e2e --test $(1) -- \
 	--ignored --nocapture $(or $(3),--test-threads=1)
 # Optimised, but with overflow checks and without the release profile's slow link.
-LONG_TEST := cargo test --locked --config profile.dev.package.tidepool.opt-level=2
+OPTIMISED := tidepool tidepool-testkit serde_json sha2 tokio jiff
+LONG_TEST := cargo test --locked $(OPTIMISED:%=--config profile.dev.package.%.opt-level=2)
 
 # The files in make/ add to these.
 APT_PACKAGES :=

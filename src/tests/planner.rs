@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 use tidepool_testkit::{stored_cluster, typed};
 
-use crate::allocator::{Allocation, Grant, GroupGrant};
+use crate::allocator::{Allocation, Grant, GroupGrant, GroupRequest};
 use crate::api::reason::{Cause, Reason, WorkerState};
 use crate::api::status::ClusterStatus;
 use crate::cluster::action::{Action, NewWorker};
@@ -62,15 +62,31 @@ struct World {
     planner: Planner,
     now: Timestamp,
     made: u32,
+    /// As the master lists them.
+    drivers: Value,
 }
 
 impl World {
     fn new(min: u32, max: u32, starts: &[Start]) -> Self {
-        let spec = json!({"image": "spark", "autoscaler": {"window": "5s"}, "workerGroups": [{"name": "g", "min": min, "max": max}]});
+        Self::with_groups(json!([{"name": "g", "min": min, "max": max}]), starts)
+    }
+
+    /// Every pod is of the first group.
+    fn with_groups(groups: Value, starts: &[Start]) -> Self {
+        let spec = json!({"image": "spark", "autoscaler": {"window": "5s"}, "workerGroups": groups});
         let desired = Desired::new(&stored_cluster(spec), Arc::default()).unwrap();
         let (children, status, planner) = Default::default();
         let now = Timestamp::from_second(1_800_000_000).unwrap();
-        let mut world = Self { desired, workers: Vec::new(), children, status, planner, now, made: 0 };
+        let mut world = Self {
+            desired,
+            workers: Vec::new(),
+            children,
+            status,
+            planner,
+            now,
+            made: 0,
+            drivers: json!([]),
+        };
         for (index, start) in starts.iter().enumerate() {
             let mut pod = world.pod(&format!("old-{index:02}"), None);
             pod.state = Some(WorkerState::Idle);
@@ -120,7 +136,8 @@ impl World {
                 worker::Page { id: pod.uid.clone(), cores_used, executors: vec![], finished: vec![] },
             );
         }
-        let reply = json!({"workers": entries, "activeapps": [], "activedrivers": [], "status": "ALIVE"});
+        let reply =
+            json!({"workers": entries, "activeapps": [], "activedrivers": self.drivers, "status": "ALIVE"});
         let snapshot = age.map(|age| Snapshot {
             at: self.now - age,
             master: Master::parse(reply.to_string().as_bytes()).unwrap(),
@@ -151,9 +168,8 @@ impl World {
         let observed = self.observed(age);
         let state = self.planner.state(&self.desired, &observed, self.now);
         let requested = self.planner.request(&state);
-        let slots = requested.request.groups[0].wanted;
-        let grant =
-            Grant { groups: vec![GroupGrant { slots, give_back: vec![], drain: vec![] }], limit: None };
+        let all = |group: &GroupRequest| GroupGrant { slots: group.wanted, ..GroupGrant::default() };
+        let grant = Grant { groups: requested.request.groups.iter().map(all).collect(), limit: None };
         let allocation = Allocation { grant, queue_has_room: true, unoffered: None };
         let plan = self.planner.plan(&state, &allocation, self.now);
         let status = self.planner.status(&state, &requested, &allocation, &self.status);
@@ -307,4 +323,22 @@ fn a_slow_pod_is_withdrawn_only_once_it_would_hold_back_if_it_started() {
     assert!(is_there(&world));
     world.round(Some(Duration::ZERO));
     assert!(!is_there(&world));
+}
+
+#[test]
+fn the_only_group_that_fits_what_waits_backs_off_briefly_even_if_it_is_not_the_last() {
+    for (cores, is_tried_again) in [(8, true), (2, false)] {
+        let groups = json!([{"name": "large", "min": 1, "max": 1, "cores": 8}, {"name": "small", "max": 1, "cores": 2}]);
+        let mut world =
+            World::with_groups(groups, &[Start { found: Found::Unbound, outdated: false, intent: false }]);
+        world.drivers =
+            json!([{"id": "d", "state": "SUBMITTED", "cores": cores, "memory": 512, "worker": "None"}]);
+        world.now += world.desired.cluster.groups[0].start_timeout;
+        let actions: Vec<_> = (0..60).flat_map(|_| world.round(Some(Duration::ZERO)).0).collect();
+        assert!(
+            actions.iter().any(|action| matches!(action, Action::Delete { cause: Cause::StartTimeout, .. }))
+        );
+        let is_large = |action: &Action| matches!(action, Action::Create(NewWorker { group: 0, .. }));
+        assert_eq!(actions.iter().any(is_large), is_tried_again, "for a driver of {cores} cores");
+    }
 }

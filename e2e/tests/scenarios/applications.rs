@@ -37,7 +37,8 @@ async fn an_older_application_gets_all_its_executors_although_an_uncapped_one_is
     let (world, _operator) = running("older-capped", json!({}), 0).await;
     let (older, _) =
         world.spark(ETL, |spark| submit_out_of_order(spark, &App::capped(4, 2), &App::uncapped(2)));
-    world.until_workers(ETL, 4).await;
+    // The fifth is the one that an uncapped application always gets.
+    world.until_workers(ETL, 5).await;
     assert_eq!(world.spark(ETL, |spark| spark.application(&older).granted_cores()), 8);
 }
 

@@ -82,9 +82,9 @@ fn at_its_queues_limit() -> Vec<Update> {
     vec![
         cluster("etl", json!({"queue": "analytics"}), etl),
         cluster("notebooks", json!({"queue": "analytics"}), notebooks),
-        pod("etl-default-0", "etl", "Busy", json!({})),
-        pod("etl-default-1", "etl", "Busy", json!({})),
-        pod("etl-default-2", "etl", "HoldsShuffle", json!({})),
+        pod("etl-default-1853d-0", "etl", "Busy", json!({})),
+        pod("etl-default-1853d-1", "etl", "Busy", json!({})),
+        pod("etl-default-1853d-2", "etl", "HoldsShuffle", json!({})),
         queue(
             "analytics",
             json!({"parent": "company", "weight": 2, "guarantee": {"cpu": 8}, "limit": {"cpu": "20"}}),
