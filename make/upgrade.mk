@@ -23,3 +23,10 @@ $(RELEASED_DIR)/image.tar: | packages $(CACHE)/rootfs/debian.tar
 	install -D $(CARGO_TARGET_DIR)/debug/tidepool-released $(@D)/stage/out/usr/local/bin/tidepool
 	$(IMAGE) tidepool $@ $(@D)/stage $(CACHE)/rootfs/debian.tar released $(@D)/source/Dockerfile
 	rm -r $(@D)/stage
+
+.PHONY: semver
+semver: $(CACHE)/semver/bin/cargo-semver-checks ## Check that the last release's Rust paths still compile
+	$< semver-checks --package tidepool --baseline-rev $(RELEASED) --release-type patch
+
+$(CACHE)/semver/bin/cargo-semver-checks: | rust
+	cargo install --locked --root $(CACHE)/semver cargo-semver-checks@0.51.0

@@ -11,9 +11,13 @@ simulation-long: | rust ## The deterministic simulation, over 10,000 seeds
 	SEEDS=0..10000 $(LONG_TEST) --lib -- --nocapture promises_hold
 
 SCALE_PARTS ?= small burst churn fleet
+# Another build of the operator, such as the last release's, to measure before ours in each part.
+SCALE_PEER ?=
 bench-scale: sandbox ## The operator's memory, CPU and speed, up to 1,000 clusters (root)
 	cargo build --locked --release --bin tidepool
+	measure() { echo "$$1"; TIDEPOOL_BIN=$$1 $(call in-sandbox,--no-node) \
+		cargo bench --locked --package tidepool-e2e --bench scale -- $$2; }; \
 	missed=0; for part in $(SCALE_PARTS); do \
-		TIDEPOOL_BIN=$(CARGO_TARGET_DIR)/release/tidepool $(call in-sandbox,--no-node) \
-		cargo bench --locked --package tidepool-e2e --bench scale -- $$part || missed=1; \
+		$(if $(SCALE_PEER),measure $(SCALE_PEER) $$part || true;) \
+		measure $(CARGO_TARGET_DIR)/release/tidepool $$part || missed=1; \
 	done; exit $$missed

@@ -1,6 +1,6 @@
 //! The operator's memory, CPU and speed on a real API server and etcd, with simulated kubelets and masters.
 //!
-//! `make bench-scale` runs every part, or with `SCALE_PARTS=…` some. `docs/scale.md` has the method.
+//! `make bench-scale` runs every part, or with `SCALE_PARTS=…` some. `docs/benchmarks.md` has the method.
 
 mod fleet;
 mod measure;
