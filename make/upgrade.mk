@@ -24,9 +24,18 @@ $(RELEASED_DIR)/image.tar: | packages $(CACHE)/rootfs/debian.tar
 	$(IMAGE) tidepool $@ $(@D)/stage $(CACHE)/rootfs/debian.tar released $(@D)/source/Dockerfile
 	rm -r $(@D)/stage
 
-.PHONY: semver
-semver: $(CACHE)/semver/bin/cargo-semver-checks ## Check that the last release's Rust paths still compile
-	$< semver-checks --package tidepool --baseline-rev $(RELEASED) --release-type patch
+# $(call api,SOURCE,OUT). Only rustdoc is told to allow its JSON format: told so too, cargo would rebuild everything.
+api = rm -f $(CARGO_TARGET_DIR)/doc/tidepool.json && RUSTDOC=$(SEMVER)/rustdoc \
+	cargo rustdoc --locked --manifest-path $(1)/Cargo.toml --lib -- -Zunstable-options --output-format json \
+	--document-private-items --document-hidden-items --cap-lints allow && mv $(CARGO_TARGET_DIR)/doc/tidepool.json $(2)
+SEMVER := $(CACHE)/semver
 
-$(CACHE)/semver/bin/cargo-semver-checks: | rust
-	cargo install --locked --root $(CACHE)/semver cargo-semver-checks@0.51.0
+.PHONY: semver
+semver: $(SEMVER)/bin/cargo-semver-checks $(RELEASED_DIR)/image.tar ## Check the Rust API against the last release's (root)
+	printf '#!/bin/sh\nRUSTC_BOOTSTRAP=1 exec rustdoc "$$@"\n' | install /dev/stdin $(SEMVER)/rustdoc
+	$(call api,$(RELEASED_DIR)/source,$(SEMVER)/released.json)
+	$(call api,.,$(SEMVER)/current.json)
+	$< semver-checks --baseline-rustdoc $(SEMVER)/released.json --current-rustdoc $(SEMVER)/current.json --release-type patch
+
+$(SEMVER)/bin/cargo-semver-checks: | rust
+	cargo install --locked --root $(SEMVER) cargo-semver-checks@0.51.0
