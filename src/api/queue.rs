@@ -35,8 +35,12 @@ pub const DEFAULT_QUEUE: &str = "default";
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
+// Before 1.34 the API server takes an amount to be megabytes long, and has the budget to compare only seven.
+// For other resources, the operator reports `Overcommitted`.
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "!has(self.guarantee) || !has(self.limit) || self.guarantee.all(r, !(r in self.limit) || \
+    "rule": "!has(self.guarantee) || !has(self.limit) || \
+             ['cpu', 'memory', 'pods', 'ephemeral-storage', 'nvidia.com/gpu'].all(r, \
+             !(r in self.guarantee) || !(r in self.limit) || \
              quantity(string(self.guarantee[r])).compareTo(quantity(string(self.limit[r]))) <= 0)",
     "message": "a guarantee is above its limit: lower the guarantee or raise the limit",
     "fieldPath": ".guarantee",

@@ -113,7 +113,7 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .guarantee
               message: 'a guarantee is above its limit: lower the guarantee or raise the limit'
-              rule: '!has(self.guarantee) || !has(self.limit) || self.guarantee.all(r, !(r in self.limit) || quantity(string(self.guarantee[r])).compareTo(quantity(string(self.limit[r]))) <= 0)'
+              rule: '!has(self.guarantee) || !has(self.limit) || [''cpu'', ''memory'', ''pods'', ''ephemeral-storage'', ''nvidia.com/gpu''].all(r, !(r in self.guarantee) || !(r in self.limit) || quantity(string(self.guarantee[r])).compareTo(quantity(string(self.limit[r]))) <= 0)'
           status:
             description: What the workers of this queue, and of those below it, have and want.
             nullable: true
