@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
+use super::template::as_written;
 use super::valid::Invalid;
 
 pub type SparkConf = BTreeMap<String, String>;
@@ -36,9 +37,41 @@ const FORBIDDEN_FOR_DAEMONS: &[(&str, &str)] = &[
     ("spark.authenticate", "use authSecretRef"),
 ];
 
-/// Checks the settings for the master and the workers.
+/// What those are anyway, by our doing or by Spark's default. Saying so is no change, and no fault.
+const IN_FORCE: &[(&str, &str)] = &[
+    ("spark.decommission.enabled", "true"),
+    ("spark.master.ui.decommission.allow.mode", "ALLOW"),
+    ("spark.worker.ui.retainedExecutors", "1000"),
+    ("spark.ui.reverseProxy", "true"),
+    ("spark.ui.filters", ""),
+    ("spark.acls.enable", "false"),
+    ("spark.ssl.enabled", "false"),
+    ("spark.ssl.standalone.enabled", "false"),
+    ("spark.master.ui.port", "8080"),
+    ("spark.worker.ui.port", "8081"),
+    ("spark.shuffle.service.port", "7337"),
+    ("spark.deploy.recoveryMode", "FILESYSTEM"),
+];
+
+/// Checks the settings for a master and workers without a secret.
 pub fn for_daemons(field: &str, written: &BTreeMap<String, Value>) -> Result<SparkConf, Invalid> {
-    check(field, written, &[FORBIDDEN, FORBIDDEN_FOR_DAEMONS].concat())
+    for_cluster(field, written, false)
+}
+
+/// Checks the settings for the master and the workers.
+pub(crate) fn for_cluster(
+    field: &str,
+    written: &BTreeMap<String, Value>,
+    has_secret: bool,
+) -> Result<SparkConf, Invalid> {
+    let authenticate = ("spark.authenticate", if has_secret { "true" } else { "false" });
+    let mut changes = written.clone();
+    for (key, ours) in IN_FORCE.iter().chain([&authenticate]) {
+        if changes.get(*key).is_some_and(|value| as_written(value).trim().eq_ignore_ascii_case(ours)) {
+            changes.remove(*key);
+        }
+    }
+    check(field, &changes, &[FORBIDDEN, FORBIDDEN_FOR_DAEMONS].concat())
 }
 
 /// Checks the settings for drivers.
@@ -135,6 +168,16 @@ mod tests {
             assert!(refusal.starts_with(&format!("spec.sparkConf[{key}]: may not be set")), "{refusal}");
         }
         assert!(daemons(json!({"spark.authenticate.enableSaslEncryption": true})).is_ok());
+    }
+
+    #[test]
+    fn a_setting_that_is_in_force_anyway_changes_nothing() {
+        let same = json!({"spark.ui.reverseProxy": "true", "spark.acls.enable": false, "spark.master.ui.port": 8080});
+        assert_eq!(daemons(same), Ok(SparkConf::new()));
+        assert!(daemons(json!({"spark.ui.reverseProxy": false})).is_err());
+        let authenticate = serde_json::from_value(json!({"spark.authenticate": true})).unwrap();
+        assert_eq!(for_cluster("c", &authenticate, true), Ok(SparkConf::new()));
+        assert!(for_cluster("c", &authenticate, false).is_err());
     }
 
     #[test]

@@ -97,6 +97,10 @@ impl Template {
         amounts.min().map(|(bytes, written)| (written, bytes))
     }
 
+    pub(crate) fn annotates(&self, key: &str) -> bool {
+        self.0.get("metadata").and_then(|metadata| metadata.get("annotations")?.get(key)).is_some()
+    }
+
     /// Lays the template over `ours`.
     pub fn merge_over(&self, ours: &mut Value) {
         merge_fields(ours, &self.0);
@@ -129,7 +133,7 @@ fn check_quantities(path: &str, value: &Value, is_amount: bool) -> Result<(), In
 }
 
 /// YAML makes `2` a number and `2Gi` a string.
-fn as_written(amount: &Value) -> String {
+pub(super) fn as_written(amount: &Value) -> String {
     amount.as_str().map_or_else(|| amount.to_string(), String::from)
 }
 

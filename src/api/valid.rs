@@ -99,7 +99,8 @@ impl TryFrom<&Cluster> for ValidCluster {
 
     fn try_from(object: &Cluster) -> Result<Self, Invalid> {
         let spec = &object.spec;
-        let spark_conf = spark_conf::for_daemons("spec.sparkConf", &spec.spark_conf)?;
+        let spark_conf =
+            spark_conf::for_cluster("spec.sparkConf", &spec.spark_conf, spec.auth_secret_ref.is_some())?;
         let shared = json!({"sparkConf": spark_conf, "agent": spec.agent.enabled});
         let groups = spec.worker_groups.iter().enumerate();
         Ok(Self {
