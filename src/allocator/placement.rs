@@ -9,7 +9,11 @@ use super::shape::parse;
 use crate::api::quantity::Resources;
 
 /// Taints that say that a node's pods are about to be evicted.
-const DRAINING_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "karpenter.sh/disruption"];
+const DRAINING_TAINTS: [&str; 3] =
+    ["karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"];
+
+/// With `NoExecute`, these say that a node has failed. Kubernetes holds that back when most nodes seem to.
+const LOST_TAINTS: [&str; 2] = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"];
 
 /// What keeps pods off a node that is `unschedulable`.
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
@@ -22,7 +26,7 @@ pub struct Node {
     pub labels: BTreeMap<String, String>,
     /// Only those that keep pods away.
     pub taints: Vec<Taint>,
-    /// Cordoned, or about to be removed by Karpenter. No worker is granted here, whatever it tolerates.
+    /// Cordoned, or about to be removed by a node autoscaler. No worker is granted here, whatever it tolerates.
     pub draining: bool,
 }
 
@@ -31,6 +35,14 @@ pub struct Taint {
     pub key: String,
     pub value: String,
     pub effect: String,
+}
+
+impl Node {
+    pub(crate) fn is_lost(&self) -> bool {
+        self.taints
+            .iter()
+            .any(|taint| taint.effect == "NoExecute" && LOST_TAINTS.contains(&taint.key.as_str()))
+    }
 }
 
 impl From<core::Node> for Node {

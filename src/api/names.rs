@@ -31,6 +31,9 @@ pub const QUEUE: &str = "tidepool.dev/queue";
 /// A digest of an object as it was last applied.
 pub const APPLIED: &str = "tidepool.dev/applied";
 
+/// The cluster autoscaler's word for whether it may take a pod's node away.
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
 /// The [`ROLE`] on an operator's lease, by which `tidepool status` finds it.
 pub const OPERATOR: &str = "operator";
 /// On that lease, the namespaces that the operator looks after, joined by commas. Empty for all.

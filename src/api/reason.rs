@@ -118,6 +118,14 @@ pub enum Reason {
     NoStorage,
 }
 
+/// The enum was released as exhaustive, so later reasons are names in its one open variant.
+#[allow(non_upper_case_globals)]
+impl Reason {
+    // Ready
+    pub const NodeLost: Self = Self::Allocator("NodeLost");
+    pub const UnsupportedNetwork: Self = Self::Allocator("UnsupportedNetwork");
+}
+
 impl Reason {
     pub fn name(self) -> &'static str {
         match self {

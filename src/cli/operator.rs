@@ -1,7 +1,7 @@
 //! `tidepool operator`
 
 use std::io::IsTerminal;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use tracing_subscriber::EnvFilter;
@@ -9,7 +9,7 @@ use tracing_subscriber::EnvFilter;
 use super::Connection;
 use crate::api::quantity::Quantity;
 use crate::operator::{Options, Reach, operate};
-use crate::pods::OperatorConfig;
+use crate::pods::{NEEDS_IPV4, OperatorConfig};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,6 +74,10 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
         rustix::process::Rlimit { current: files.maximum, ..files },
     )?;
 
+    // The chart sets this. Its probes could not even reach us.
+    if std::env::var("TIDEPOOL_POD_IP").is_ok_and(|ip| ip.parse::<Ipv6Addr>().is_ok()) {
+        anyhow::bail!("the operator's pod {NEEDS_IPV4}");
+    }
     if args.agent_image.is_none() {
         tracing::warn!(
             "without --agent-image, pods get neither the agent nor the memory pool's Java binding"

@@ -4,9 +4,10 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
+use super::access::BUDGET;
 use super::children::Child;
 use super::master::MasterPhase;
-use crate::api::reason::{Cause, WorkerState};
+use crate::api::reason::{Cause, Explanation, Reason, WorkerState};
 use crate::api::valid::Lockstep;
 use crate::pods::Intent;
 use crate::runtime::owner::{Outcome, Target};
@@ -18,6 +19,7 @@ pub struct Plan {
     /// What objects are built with.
     pub lockstep: Lockstep,
     pub master: MasterPhase,
+    pub protected: u32,
     /// After this, skip each action that [rests on the snapshot](Action::rests_on_snapshot).
     pub fresh_until: Option<Timestamp>,
     pub made: Timestamp,
@@ -41,6 +43,8 @@ pub enum Action {
         pod: Target,
         state: WorkerState,
         protected: bool,
+        /// What the cluster autoscaler is to be told, if anything new.
+        evictable: Option<bool>,
     },
     /// Record that the cluster's queue has taken a worker on.
     Charge {
@@ -62,6 +66,10 @@ pub enum Action {
         pod: Target,
         resource_version: Option<String>,
         cause: Cause,
+    },
+    /// Delete a pod on a lost node, without waiting for a kubelet to say that it has ended.
+    Abandon {
+        pod: Target,
     },
     /// Drop the finalizer of a deleted Cluster.
     Release,
@@ -100,8 +108,32 @@ impl Action {
     pub fn calls_for_a_round(&self, outcome: &Outcome) -> bool {
         matches!(
             (self, outcome),
-            (Self::Fence { .. } | Self::Delete { .. } | Self::Apply { .. }, Outcome::Done)
+            (Self::Fence { .. } | Self::Delete { .. } | Self::Abandon { .. }, Outcome::Done)
                 | (Self::Create(_), Outcome::NameTaken)
-        )
+        ) || matches!((self, outcome), (Self::Apply { child, .. }, Outcome::Done) if *child != BUDGET)
+    }
+}
+
+/// How the writes to existing pods are going. One failure may be chance, so it takes two rounds to tell.
+#[derive(Clone, Debug, Default)]
+pub struct PodWrites {
+    failed_before: bool,
+    error: Option<String>,
+}
+
+impl PodWrites {
+    pub fn begin_round(&mut self) {
+        self.failed_before = self.error.take().is_some();
+    }
+
+    pub fn learn(&mut self, outcome: &Outcome) {
+        if let Outcome::Failed(error) = outcome {
+            self.error = self.error.take().into_iter().chain([error.clone()]).min();
+        }
+    }
+
+    pub fn failure(&self) -> Option<Explanation> {
+        let error = self.error.as_ref().filter(|_| self.failed_before)?;
+        Some(Reason::ApplyFailed.because(format!("cannot change or delete one of its pods: {error}")))
     }
 }

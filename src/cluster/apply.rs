@@ -3,7 +3,9 @@
 use futures::StreamExt;
 use serde_json::json;
 
+use super::access::BUDGET;
 use super::action::{Action, Outcomes, Plan};
+use super::children::Child;
 use super::desired::Desired;
 use super::reconcile::Round;
 use super::workers;
@@ -11,7 +13,7 @@ use crate::api::cluster::Cluster;
 use crate::api::names;
 use crate::api::reason::{Cause, WorkerState};
 use crate::api::valid::Invalid;
-use crate::pods::Intent;
+use crate::pods::{Intent, strings};
 use crate::runtime::kubernetes::Error;
 use crate::runtime::owner::{Outcome, Owner, Target};
 use crate::runtime::spark::Host;
@@ -29,7 +31,15 @@ pub(super) async fn apply<'a>(
         return Vec::new();
     }
     let applier = Applier { round, desired, plan, master };
-    let (mut outcomes, of_pods) = Box::pin(futures::future::join(applier.children(), applier.pods())).await;
+    // The budget goes before any label, or there would be a moment in which it spared a pod.
+    let budget =
+        plan.actions.iter().find(|action| matches!(action, Action::Apply { child, .. } if *child == BUDGET));
+    let mut first = Vec::new();
+    if let Some(action) = budget {
+        first.push(applier.attempt(action).await);
+    }
+    let (mut outcomes, of_pods) =
+        Box::pin(futures::future::join(applier.children(first), applier.pods())).await;
     outcomes.extend(of_pods);
     if outcomes.iter().any(|(action, outcome)| action.calls_for_a_round(outcome)) {
         round.wake.notify_one();
@@ -46,14 +56,16 @@ struct Applier<'r, 'a> {
 
 impl<'a> Applier<'_, 'a> {
     /// One by one, so that nothing starts before what guards it.
-    async fn children(&self) -> Outcomes<'a> {
-        let (mut outcomes, mut applied) = (Vec::new(), Vec::new());
+    async fn children(&self, mut outcomes: Outcomes<'a>) -> Outcomes<'a> {
         for action in &self.plan.actions {
+            let is_applied = |guard: &Child| {
+                outcomes.iter().any(
+                    |done| matches!(done, (Action::Apply { child, .. }, Outcome::Done) if child == guard),
+                )
+            };
             match action {
-                Action::Apply { child, after } if after.iter().all(|guard| applied.contains(guard)) => {
-                    let (action, outcome) = self.attempt(action).await;
-                    applied.extend((outcome == Outcome::Done).then_some(*child));
-                    outcomes.push((action, outcome));
+                Action::Apply { child, after } if *child != BUDGET && after.iter().all(is_applied) => {
+                    outcomes.push(self.attempt(action).await);
                 }
                 Action::Remove { .. } => outcomes.push(self.attempt(action).await),
                 _ => {}
@@ -94,7 +106,7 @@ impl<'a> Applier<'_, 'a> {
 
     async fn carry_out(&self, action: &Action) -> Result<Outcome, Error> {
         let (owner, cluster) = (&self.round.owner, &self.desired.cluster);
-        let builder = self.desired.builder(&self.plan.lockstep, self.plan.master);
+        let builder = self.desired.builder(&self.plan.lockstep, self.plan.master, self.plan.protected);
         let unbuildable = |invalid: Invalid| Error::Other(invalid.to_string());
         match action {
             _ if action.rests_on_snapshot() && !self.is_fresh() => Ok(Outcome::Outdated),
@@ -109,7 +121,9 @@ impl<'a> Applier<'_, 'a> {
                 let pod = workers::granted_pod(&builder, worker, self.plan.made).map_err(unbuildable)?;
                 owner.create_pod(&worker.name, &pod).await
             }
-            Action::Label { pod, state, protected } => label(owner, pod, *state, *protected).await,
+            Action::Label { pod, state, protected, evictable } => {
+                label(owner, pod, *state, *protected, *evictable).await
+            }
             Action::Charge { pod } => {
                 owner.patch_pod(pod, json!({}), json!({names::QUEUE: cluster.queue})).await
             }
@@ -127,8 +141,9 @@ impl<'a> Applier<'_, 'a> {
                 Ok(Outcome::Outdated)
             }
             Action::Delete { pod, resource_version, .. } => {
-                owner.delete_pod(pod, resource_version.clone()).await
+                owner.delete_pod(pod, resource_version.clone(), None).await
             }
+            Action::Abandon { pod } => owner.delete_pod(pod, None, Some(0)).await,
             Action::Release => owner.keep_finalizer(false).await.map(|()| Outcome::Done),
         }
     }
@@ -147,9 +162,12 @@ pub async fn label(
     pod: &Target,
     state: WorkerState,
     protected: bool,
+    evictable: Option<bool>,
 ) -> Result<Outcome, Error> {
     let labels = json!({names::PROTECTED: protected.then_some("true")});
-    owner.patch_pod(pod, labels, json!({names::STATE: state.to_string()})).await
+    let mut annotations = strings([(names::STATE, state.into())]);
+    annotations.extend(evictable.map(|is| (names::SAFE_TO_EVICT.into(), is.to_string())));
+    owner.patch_pod(pod, labels, json!(annotations)).await
 }
 
 async fn mark(owner: &Owner<'_, Cluster>, pod: &Target, intent: Option<&Intent>) -> Result<Outcome, Error> {

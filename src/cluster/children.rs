@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use serde::Serialize;
 
@@ -14,7 +15,7 @@ use super::state::ClusterState;
 use crate::api::names;
 use crate::api::reason::{Explanation, Reason};
 use crate::api::valid::{Invalid, Lockstep, ValidCluster};
-use crate::pods::strings;
+use crate::pods::{Adaptation, strings};
 use crate::runtime::backoff::{Failure, RETRY, Waits};
 use crate::runtime::cache::Dependents;
 use crate::runtime::child::{ChildView, Kind, Manifest};
@@ -56,14 +57,22 @@ impl Child {
     }
 
     /// Gives `object` this child's name, labels and owner.
-    pub fn is(self, builder: &Builder, mut object: impl Resource + Serialize) -> Built {
+    pub fn is(self, builder: &Builder, object: impl Resource + Serialize) -> Built {
+        Ok(Some(self.of(&builder.cluster.namespace, builder.owner(), object)))
+    }
+
+    pub fn of(
+        self,
+        namespace: &str,
+        owner: OwnerReference,
+        mut object: impl Resource + Serialize,
+    ) -> Manifest {
         let metadata = object.meta_mut();
-        metadata.name = Some(self.name(&builder.cluster.name));
-        metadata.namespace = Some(builder.cluster.namespace.clone());
-        metadata.labels =
-            Some(strings([(names::MANAGED_BY, names::MANAGER), (names::CLUSTER, &builder.cluster.name)]));
-        metadata.owner_references = Some(vec![builder.owner()]);
-        Ok(Some(Manifest::new(object)))
+        metadata.name = Some(self.name(&owner.name));
+        metadata.namespace = Some(namespace.into());
+        metadata.labels = Some(strings([(names::MANAGED_BY, names::MANAGER), (names::CLUSTER, &owner.name)]));
+        metadata.owner_references = Some(vec![owner]);
+        Manifest::new(object)
     }
 
     /// What the cache has of it, if that is this Cluster's own.
@@ -76,7 +85,7 @@ impl Child {
 /// What is kept from round to round, for one generation of the spec.
 #[derive(Clone, Debug, Default)]
 pub struct Children {
-    built_for: Option<(Lockstep, MasterPhase)>,
+    built_for: Option<(Lockstep, (Adaptation, MasterPhase, u32))>,
     /// The children would otherwise be built every second.
     digests: Vec<(Child, Option<String>)>,
     failures: Vec<(Child, Failure)>,
@@ -86,19 +95,16 @@ impl Children {
     pub fn plan<'p>(
         &'p mut self,
         state: &'p ClusterState,
-        master: MasterPhase,
+        builder: Builder<'p>,
         now: Timestamp,
         actions: &'p mut Vec<Action>,
     ) -> ChildPlan<'p> {
-        if self
-            .built_for
-            .as_ref()
-            .is_none_or(|(lockstep, phase)| (lockstep, *phase) != (&state.lockstep, master))
-        {
-            self.built_for = Some((state.lockstep.clone(), master));
+        let rest = (builder.adaptation, builder.master, builder.protected);
+        if self.built_for.as_ref().is_none_or(|built| (&built.0, built.1) != (builder.lockstep, rest)) {
+            self.built_for = Some((builder.lockstep.clone(), rest));
             self.digests.clear();
         }
-        ChildPlan { kept: self, state, builder: state.desired.builder(&state.lockstep, master), now, actions }
+        ChildPlan { kept: self, state, builder, now, actions }
     }
 
     pub fn learn(&mut self, child: Child, outcome: &Outcome, now: Timestamp) {

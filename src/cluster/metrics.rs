@@ -245,14 +245,14 @@ impl Metrics {
             numbers.spark = state.snapshot().map(|snapshot| Spark::from(&snapshot.master));
             numbers.failed_polls += u64::from(numbers.spark.is_none() && !state.cluster().stopping());
             for (action, _) in outcomes.iter().filter(|(_, outcome)| *outcome == Outcome::Done) {
-                match action {
-                    Action::Create(_) => numbers.created += 1,
-                    Action::Delete { pod, cause, .. }
-                        if state.master.is_none_or(|master| master.uid != pod.uid) =>
-                    {
-                        *numbers.stopped.entry(*cause).or_default() += 1
-                    }
-                    _ => {}
+                numbers.created += u64::from(matches!(action, Action::Create(_)));
+                let (pod, cause) = match action {
+                    Action::Delete { pod, cause, .. } => (pod, *cause),
+                    Action::Abandon { pod } => (pod, Cause::Ended),
+                    _ => continue,
+                };
+                if state.master.is_none_or(|master| master.uid != pod.uid) {
+                    *numbers.stopped.entry(cause).or_default() += 1
                 }
             }
         });

@@ -28,6 +28,8 @@ pub mod status;
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+
 pub use self::reconcile::ClusterReconciler;
 use crate::api::cluster::Cluster;
 use crate::api::names;
@@ -56,6 +58,8 @@ pub struct Context {
     pub cache: Arc<Cache<Cluster>>,
     pub allocator: Allocator,
     pub metrics: metrics::Metrics,
+    /// Turns for the dry runs of specs that are already admitted.
+    pub dry_runs: Semaphore,
 }
 
 impl Context {

@@ -1,6 +1,6 @@
 //! What a round knows of the world: the cache's word, and Spark's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -22,6 +22,8 @@ pub struct Observed {
     pub spark: Result<Snapshot, Explanation>,
     /// Nodes under these pods that are cordoned or about to be removed, and since when.
     pub cordons: BTreeMap<String, Timestamp>,
+    /// Nodes under these pods that Kubernetes has given up on.
+    pub lost: BTreeSet<String>,
     /// From the status, if it is about the current generation.
     pub suspended_at: Option<Timestamp>,
 }
@@ -38,27 +40,36 @@ pub(super) async fn observe(
         Some(context.ports.spark.host(&cluster.namespace, &pod.name, ip))
     };
     let before = context.cache.dependents(owner.key);
-    let master = master::pod(cluster, &before).and_then(|pod| Some((pod.uid.as_str(), host(pod)?)));
+    let master = master::pod(cluster, &before);
+    let inherited = before.pods.iter().filter(|pod| master.is_some_and(|master| pod.predates(master)));
+    let inherited: Vec<_> = inherited.filter_map(|pod| pod.ip).collect();
+    let master = master.and_then(|pod| Some((pod.uid.as_str(), host(pod)?)));
     let worker_at = |ip| {
         let workers = before.pods.iter().filter(|pod| pod.is_worker_of(&cluster.uid) && pod.ip == Some(ip));
         workers.map(Arc::as_ref).find_map(host)
     };
     let began = Instant::now();
     let mut spark = match &master {
-        Some((uid, host)) => poller.poll((uid, host), worker_at, context.ports.clock.now(), wake).await,
+        Some((uid, host)) => {
+            poller.poll((uid, host), worker_at, &inherited, context.ports.clock.now(), wake).await
+        }
         None => Err(Reason::MasterDown.because("the master's pod is not running")),
     };
     context.metrics.poll(began.elapsed());
-    if let Some(snapshot) = spark.as_mut().ok().filter(|_| !context.is_current()) {
+    let is_current = context.is_current();
+    if let Some(snapshot) = spark.as_mut().ok().filter(|_| !is_current) {
         let doubt = "a watch on the API server failed or went silent, so its cache may be behind";
         snapshot.doubt = Some(Reason::StaleCache.because(doubt));
     }
 
     // Pods are read after Spark, so that they are no older than what it says of them.
     let kubernetes = context.cache.dependents(owner.key);
-    let cordons = context.allocator.cordons(kubernetes.pods.iter().filter_map(|pod| pod.node.as_ref()));
+    let nodes = || kubernetes.pods.iter().filter_map(|pod| pod.node.as_ref());
+    let cordons = context.allocator.cordons(nodes());
+    let lost = context.allocator.lost(nodes().filter(|_| is_current));
     let suspended_at =
         previous.suspended_at.as_ref().filter(|_| previous.observed_generation == cluster.generation);
-    let observed = Observed { kubernetes, spark, cordons, suspended_at: suspended_at.map(|time| time.0) };
+    let observed =
+        Observed { kubernetes, spark, cordons, lost, suspended_at: suspended_at.map(|time| time.0) };
     (observed, master.map(|(_, host)| host))
 }

@@ -5,7 +5,7 @@
 
 use jiff::Timestamp;
 
-use super::action::{Action, Plan};
+use super::action::{Action, Plan, PodWrites};
 use super::children::Children;
 use super::demand::{Demand, Requested};
 use super::desired::Desired;
@@ -25,6 +25,8 @@ pub struct Planner {
     pub(super) starts: Starts,
     pub(super) demand: Demand,
     pub(super) children: Children,
+    pub(super) loss: master::Loss,
+    pub(super) pod_writes: PodWrites,
 }
 
 impl Planner {
@@ -38,6 +40,8 @@ impl Planner {
         let state = ClusterState::new(desired, observed, &mut self.history, now);
         self.starts.observe(&state);
         self.demand.observe(&state);
+        self.loss.observe(&state);
+        self.pod_writes.begin_round();
         state
     }
 
@@ -62,20 +66,27 @@ impl Planner {
         let phase = master::phase(state);
         let mut actions = workers::plan(state, allocation, &self.history, now);
         self.starts.note_grant(state, &allocation.grant, self.demand.needs(), now);
+        actions.extend(master::abandon(state, self.history.blind_for(now)));
+        let new = workers::start(state, &allocation.grant, &self.starts, now);
+        let protected = access::budget::protected(state, phase, actions.iter().chain(&new));
+        let builder = state.desired.builder(&state.lockstep, phase, protected);
+        let mut children = self.children.plan(state, builder, now, &mut actions);
         if state.cluster().deleted_at.is_none() {
-            let mut children = self.children.plan(state, phase, now, &mut actions);
             access::plan(&mut children);
             master::plan(state, &mut children, now);
             if children.missing(master::GUARDS).is_empty() {
-                actions.extend(workers::start(state, &allocation.grant, &self.starts, now));
+                actions.extend(new);
             }
         } else if state.workers.iter().all(|worker| worker.pod.deleting) {
             actions.push(Action::Release);
+        } else if state.child(access::BUDGET).is_some() {
+            children.converge(access::BUDGET);
         }
         Plan {
             actions,
             lockstep: state.lockstep.clone(),
             master: phase,
+            protected,
             fresh_until: state.fresh_until,
             made: now,
         }
@@ -88,7 +99,7 @@ impl Planner {
             Action::Apply { child, .. } | Action::Remove { child, .. } => {
                 self.children.learn(*child, outcome, now)
             }
-            _ => {}
+            _ => self.pod_writes.learn(outcome),
         }
     }
 }

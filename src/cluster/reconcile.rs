@@ -6,17 +6,18 @@ use kube::Resource;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::access::{self, BUDGET};
 use super::action::{Action, Outcomes};
 use super::admission::{self, Admission, Refusal};
 use super::apply::{self, apply};
 use super::observe::observe;
 use super::planner::Planner;
-use super::{Context, events};
+use super::{Context, desired, events};
 use crate::api::ObjectKey;
 use crate::api::cluster::Cluster;
 use crate::api::reason::WorkerState;
 use crate::api::status::ClusterStatus;
-use crate::runtime::cache::Object;
+use crate::runtime::cache::{Dependents, Object};
 use crate::runtime::events::publish;
 use crate::runtime::kubernetes::Error;
 use crate::runtime::owner::{Outcome, Owner};
@@ -77,6 +78,7 @@ async fn reconcile(
         planner.learn(action, outcome, ports.clock.now());
         failed |= matches!(outcome, Outcome::Failed(_)) && !action.backs_off_alone();
     }
+    admission.watch(&state, &planner.starts);
     let status = planner.status(&state, &requested, &allocation, previous);
     metrics.record(owner.key, &state, &requested, &status, &outcomes);
     if !plan.actions.contains(&Action::Release) {
@@ -110,7 +112,7 @@ impl Round<'_> {
         let Self { context, owner, .. } = self;
         let (uid, generation) =
             (owner.metadata.uid.as_deref().unwrap_or_default(), owner.metadata.generation);
-        let pods = context.cache.dependents(owner.key).pods;
+        let Dependents { pods, children } = context.cache.dependents(owner.key);
         let queue = self.object.0.as_ref().ok().map(|cluster| cluster.spec.queue.as_str());
         let (request, charges) = admission::standing_request(uid, queue, &pods);
         context.allocator.allocate(owner.key, request, charges, self.wake).await;
@@ -120,8 +122,19 @@ impl Round<'_> {
         let status = refusal.status(generation.unwrap_or_default(), self.previous, context.ports.clock.now());
         context.metrics.record_invalid(owner.key, &status);
         self.report(&status, &Outcomes::new()).await?;
+        // Any pod may become ready before this Cluster has another round.
+        let (name, all) =
+            (BUDGET.name(&owner.key.name), pods.iter().filter(|pod| !pod.deleting).count() as u32);
+        let budget =
+            access::budget::manifest(&owner.key.namespace, desired::owner(&owner.key.name, uid), all);
+        if children
+            .get(BUDGET.kind, &name)
+            .is_some_and(|found| found.applied.as_ref() != Some(&budget.digest))
+        {
+            owner.apply_child(BUDGET.kind, name, budget).await?;
+        }
         for pod in admission::exposed(uid, &pods) {
-            apply::label(owner, &pod, WorkerState::Unknown, true).await?;
+            apply::label(owner, &pod, WorkerState::Unknown, true, Some(false)).await?;
         }
         Ok(())
     }

@@ -23,6 +23,9 @@ use crate::spark::master::Standing;
 /// take its workers back, so a fence that was seen within it has not been forgotten.
 const FRESH: Duration = Duration::from_secs(5);
 
+/// A pod that tolerates everything may be put on a lost node, and so may its replacement, as fast as they come.
+const YOUNGEST_LOST: Duration = Duration::from_secs(60);
+
 pub struct ClusterState<'a> {
     pub desired: &'a Desired,
     pub observed: &'a Observed,
@@ -116,6 +119,11 @@ impl<'a> ClusterState<'a> {
     pub fn should_drain(&self, pod: &PodView) -> bool {
         let cordon = pod.node.as_ref().and_then(|node| self.observed.cordons.get(node));
         pod.drain || cordon.is_some_and(|since| !pod.tolerates_cordon || pod.created < *since)
+    }
+
+    pub fn is_lost(&self, pod: &PodView) -> bool {
+        pod.node.as_ref().is_some_and(|node| self.observed.lost.contains(node))
+            && elapsed(pod.created, self.now) >= YOUNGEST_LOST
     }
 
     /// Started for a fenced worker that is still there, and so not ours to withdraw.

@@ -26,7 +26,8 @@ impl Planner {
             workers::limit(state, allocation, &self.starts).or_else(|| demand::limit(state, requested));
         let limit = limit.filter(|_| stopped.is_none());
         let obstacle = stopped.or_else(|| limit.clone()).or_else(|| blocked.clone());
-        let unready = blocked.or_else(|| master::unready(state));
+        let unready = blocked.or_else(|| self.loss.explain(state)).or_else(|| master::unready(state));
+        let unready = unready.or_else(|| self.pod_writes.failure());
         let unobserved =
             state.observed.spark.as_ref().map_or_else(|why| Some(why.clone()), |spark| spark.doubt.clone());
         let running = Reason::Running.because(admission::warning(state.desired).unwrap_or_default());

@@ -37,7 +37,7 @@ pub struct Blueprint {
 
 impl Blueprint {
     pub fn new(object: &Cluster, site: Arc<Site>) -> Result<Self, Invalid> {
-        Desired::new(object, site).map(|Desired { cluster, config, shapes }| Self {
+        Desired::new(object, site).map(|Desired { cluster, config, shapes, .. }| Self {
             cluster,
             site: config,
             shapes,
@@ -49,7 +49,8 @@ impl Blueprint {
     }
 
     fn real(&self) -> Desired {
-        Desired { cluster: self.cluster.clone(), config: self.site.clone(), shapes: self.shapes.clone() }
+        let Self { cluster, site: config, shapes } = self.clone();
+        Desired { cluster, config, shapes, adaptation: Some(Default::default()), master_refusal: None }
     }
 }
 
@@ -263,7 +264,12 @@ fn allocation(grant: &Grant) -> Allocation {
 
 pub fn plan(survey: &Survey, grant: &Grant, memory: &mut Memory, now: Timestamp) -> Plan {
     let real = survey.real(&memory.history, |state| memory.planner.plan(state, &allocation(grant), now));
-    let actions = real.actions.into_iter().filter_map(Action::of).collect();
+    // The released budget does not count pods.
+    let budget = survey.blueprint.builder(&real.lockstep, real.master).child(Child::Budget).ok().flatten();
+    let applied = survey.seen.children.get(&Child::Budget).and_then(|view| view.applied.clone());
+    let is_met = applied == budget.map(|budget| budget.digest);
+    let actions = real.actions.into_iter().filter_map(Action::of);
+    let actions = actions.filter(|action| !(is_met && *action == Action::Apply(Child::Budget))).collect();
     Plan {
         actions,
         lockstep: real.lockstep,

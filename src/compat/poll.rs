@@ -30,7 +30,9 @@ impl Observer {
         wake: &Arc<Notify>,
     ) -> Result<Snapshot, Explanation> {
         let host = |route: Route| Arc::new(route) as Arc<dyn Host>;
-        self.0.poll((&peer.uid, &host(peer.route.clone())), move |ip| worker_at(ip).map(host), at, wake).await
+        self.0
+            .poll((&peer.uid, &host(peer.route.clone())), move |ip| worker_at(ip).map(host), &[], at, wake)
+            .await
     }
 }
 

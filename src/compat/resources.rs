@@ -73,6 +73,8 @@ impl<'a> Builder<'a> {
             config: self.site,
             lockstep: self.lockstep,
             master: self.master,
+            adaptation: Default::default(),
+            protected: 1_000_000,
         }
     }
 }

@@ -109,6 +109,7 @@ impl Seen {
             kubernetes: dependents(cluster, &self.pods, &self.children),
             spark: self.reading.clone(),
             cordons: self.draining_nodes.iter().map(|node| (node.clone(), Timestamp::MAX)).collect(),
+            lost: BTreeSet::new(),
             suspended_at: self.suspended_at,
         }
     }
@@ -154,12 +155,12 @@ impl Action {
             Real::Apply { child, .. } => Self::Apply(Child::of(child)?),
             Real::Remove { child, uid } => Self::Remove { child: Child::of(child)?, uid },
             Real::Create(NewWorker { group, name, replaces, .. }) => Self::Create { group, name, replaces },
-            Real::Label { pod, state, protected } => Self::Label { pod, state, protected },
+            Real::Label { pod, state, protected, .. } => Self::Label { pod, state, protected },
             Real::Mark { pod, intent } => Self::Mark { pod, intent },
             Real::Fence { pod, host, intent } => Self::Fence { pod, host, intent },
             Real::Delete { pod, resource_version, cause } => Self::Delete { pod, resource_version, cause },
             Real::Release => Self::Release,
-            Real::Charge { .. } => return None,
+            Real::Charge { .. } | Real::Abandon { .. } => return None,
         })
     }
 
@@ -171,7 +172,7 @@ impl Action {
             Self::Create { group, name, replaces } => {
                 Real::Create(NewWorker { group, name, replaces, queue: String::new() })
             }
-            Self::Label { pod, state, protected } => Real::Label { pod, state, protected },
+            Self::Label { pod, state, protected } => Real::Label { pod, state, protected, evictable: None },
             Self::Mark { pod, intent } => Real::Mark { pod, intent },
             Self::Fence { pod, host, intent } => Real::Fence { pod, host, intent },
             Self::Delete { pod, resource_version, cause } => Real::Delete { pod, resource_version, cause },

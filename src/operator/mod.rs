@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::cluster::metrics::Metrics;
@@ -97,8 +98,8 @@ pub async fn lead(ports: Ports, options: &Options, probes: &Probes) -> anyhow::R
     let cache = Arc::new(Cache::default());
     scopes(&options.namespaces)
         .for_each(|namespace| cache.watch(&ports.kubernetes.client, namespace, &mut tasks));
-    let context =
-        Arc::new(Context { ports, config: options.config.clone(), cache: cache.clone(), allocator, metrics });
+    let (config, dry_runs) = (options.config.clone(), Semaphore::new(8));
+    let context = Arc::new(Context { ports, config, cache: cache.clone(), allocator, metrics, dry_runs });
     probes.lead(Arc::<Context>::downgrade(&context));
 
     while !(cache.synced() && context.allocator.synced()) {

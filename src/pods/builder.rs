@@ -8,7 +8,9 @@ use k8s_openapi::api::core::v1::{
 use kube::api::ObjectMeta;
 use serde_json::json;
 
-use super::{CONF_ANNOTATION, OperatorConfig, Role, agent, requesting, strings, unprivileged, variable};
+use super::{
+    Adaptation, CONF_ANNOTATION, OperatorConfig, Role, agent, requesting, strings, unprivileged, variable,
+};
 use crate::api::names;
 use crate::api::spark_conf::{SparkConf, properties};
 use crate::api::template::Template;
@@ -19,6 +21,13 @@ const USER: i64 = 185;
 const CONF_DIR: &str = "/etc/tidepool";
 /// Quick to start and small. These are for the daemons and the launcher, never for executors.
 const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC";
+/// Hadoop refuses a user with no name, and a JVM keeps no counters for one. The official images have the
+/// library that gives it one, but their entrypoint uses that only for Spark's own Kubernetes mode.
+const NAME_THE_USER: &str = "\
+    name_user() { echo \"spark:x:$(id -u):$(id -g)::/tmp:/bin/false\" >/tmp/.passwd && export \
+    NSS_WRAPPER_PASSWD=/tmp/.passwd NSS_WRAPPER_GROUP=/etc/group LD_PRELOAD=\"libnss_wrapper.so $LD_PRELOAD\"; }; \
+    if id -un >/dev/null 2>&1; then :; elif (name_user && id -un) >/dev/null 2>&1; then name_user; else \
+    echo \"User $(id -u) has no name in this image: add the package libnss-wrapper, or set runAsUser\"; fi; ";
 /// What Kubernetes allows for all of an object's annotations.
 const ANNOTATION_BYTES: usize = 256 << 10;
 
@@ -49,10 +58,17 @@ pub struct SparkPod {
     pub prelude: String,
     /// What `spark-class` is given.
     arguments: Vec<String>,
+    adaptation: Adaptation,
 }
 
 impl SparkPod {
-    pub fn new(cluster: &ValidCluster, config: &OperatorConfig, lockstep: &Lockstep, daemon: Daemon) -> Self {
+    pub fn new(
+        cluster: &ValidCluster,
+        config: &OperatorConfig,
+        lockstep: &Lockstep,
+        adaptation: Adaptation,
+        daemon: Daemon,
+    ) -> Self {
         let mut settings = strings([("spark.ui.reverseProxy", "true"), ("spark.ui.killEnabled", "false")]);
         settings.extend(daemon.conf);
         settings.extend(cluster.spark_conf.clone());
@@ -74,7 +90,7 @@ impl SparkPod {
                 ])),
                 ..Default::default()
             },
-            spec: restricted(),
+            spec: restricted((!adaptation.assigned_user).then_some(USER)),
             spark: Container {
                 name: names::CONTAINER.into(),
                 image: Some(lockstep.image.clone()),
@@ -86,6 +102,7 @@ impl SparkPod {
             },
             prelude: String::new(),
             arguments: launch.into_iter().chain(daemon.arguments).collect(),
+            adaptation,
         };
         pod.set(from_field("POD_IP", "status.podIP"));
         pod.set(variable("SPARK_LOCAL_HOSTNAME", "$(POD_IP)"));
@@ -139,7 +156,7 @@ impl SparkPod {
 
     /// Lays the user's template, which is at `field`, over ours.
     pub fn finish(self, theirs: &Template, field: &str) -> Result<PodTemplateSpec, Invalid> {
-        let Self { metadata, mut spec, spark, prelude, arguments } = self;
+        let Self { metadata, mut spec, spark, prelude, arguments, adaptation } = self;
         let size: usize =
             metadata.annotations.iter().flatten().map(|(key, value)| key.len() + value.len()).sum();
         if size > ANNOTATION_BYTES {
@@ -151,22 +168,23 @@ impl SparkPod {
             );
             return Err(Invalid::new("spec.sparkConf", problem));
         }
-        let script = prelude + r#"exec "${SPARK_HOME:-/opt/spark}/bin/spark-class" "$@""#;
+        let script = prelude + NAME_THE_USER + r#"exec "${SPARK_HOME:-/opt/spark}/bin/spark-class" "$@""#;
         let command = ["/bin/sh", "-c", &script, "spark"].map(String::from).into_iter().chain(arguments);
         spec.containers.insert(0, Container { command: Some(command.collect()), ..spark });
-        let mut merged = json!(PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) });
+        let mut merged = json!(PodTemplateSpec { metadata: Some(metadata), spec: Some(spec.clone()) });
         theirs.merge_over(&mut merged);
         let mut merged: PodTemplateSpec =
             serde_json::from_value(merged).map_err(|error| Invalid::new(field, error.to_string()))?;
         // Settings for an agent that is turned off describe no container.
-        if let Some(spec) = &mut merged.spec {
-            spec.containers.retain(|container| container.name != names::AGENT || container.image.is_some());
+        if let Some(merged) = &mut merged.spec {
+            merged.containers.retain(|container| container.name != names::AGENT || container.image.is_some());
+            adaptation.complete(merged, &spec);
         }
         Ok(merged)
     }
 }
 
-fn restricted() -> PodSpec {
+fn restricted(user: Option<i64>) -> PodSpec {
     PodSpec {
         // A Service named `spark-master` would set SPARK_MASTER_PORT, which crashes the daemons.
         enable_service_links: Some(false),
@@ -175,9 +193,9 @@ fn restricted() -> PodSpec {
         share_process_namespace: Some(true),
         security_context: Some(PodSecurityContext {
             run_as_non_root: Some(true),
-            run_as_user: Some(USER),
-            run_as_group: Some(USER),
-            fs_group: Some(USER),
+            run_as_user: user,
+            run_as_group: user,
+            fs_group: user,
             seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
             ..Default::default()
         }),

@@ -1,5 +1,6 @@
 //! Pure: Spark's pods as we [build](SparkPod) them, and as we [read](PodView) them back.
 
+mod adaptation;
 mod agent;
 mod builder;
 mod intent;
@@ -13,6 +14,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ObjectMeta;
 
+pub use self::adaptation::{Adaptation, spark};
 pub use self::builder::{Daemon, SparkPod, empty_dir, from_field};
 pub use self::intent::Intent;
 pub use self::view::{ContainerState, PodView, fence_name};
@@ -21,6 +23,11 @@ pub use self::view::{ContainerState, PodView, fence_name};
 pub const WORK_DIR: &str = "/var/lib/spark/work";
 /// The volume for a master's recovery state.
 pub const RECOVERY_VOLUME: &str = "recovery";
+/// A master with this variable holds a lock on the file that it names for as long as it lives.
+pub const RECOVERY_LOCK: &str = "TIDEPOOL_RECOVERY_LOCK";
+/// What is said of a pod whose first address is not IPv4.
+pub const NEEDS_IPV4: &str = "has an IPv6 address, which Tidepool does not support: \
+                              use a cluster with IPv4, or a dual-stack one that has IPv4 first";
 /// Settings ride on the pod itself, so they cannot change under it or be missing when it starts.
 const CONF_ANNOTATION: &str = "tidepool.dev/spark-conf";
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::ResourceExt;
 
-use super::{CONF_ANNOTATION, Intent, RECOVERY_VOLUME, Role, controller_uid};
+use super::{CONF_ANNOTATION, Intent, RECOVERY_LOCK, RECOVERY_VOLUME, Role, controller_uid, spark};
 use crate::allocator;
 use crate::api::reason::WorkerState;
 use crate::api::valid::Lockstep;
@@ -45,6 +45,8 @@ pub struct PodView {
     /// What we last wrote on it.
     pub state: Option<WorkerState>,
     pub protected: bool,
+    /// What the cluster autoscaler is told.
+    pub evictable: Option<bool>,
     pub intent: Option<Intent>,
     pub drain: bool,
     /// The [name of the fence](fence_name) that it was started for.
@@ -58,6 +60,8 @@ pub struct PodView {
     pub serves_shuffle: bool,
     /// Its recovery state is on a claim.
     pub recovers: bool,
+    /// It keeps a successor off that claim while it lives. The first release's masters do not.
+    pub locks_recovery: bool,
     pub tolerates_cordon: bool,
 }
 
@@ -79,6 +83,7 @@ impl From<&Pod> for PodView {
         let (spec, status) = (pod.spec.as_ref(), pod.status.as_ref());
         let group = pod.labels().get(names::GROUP).cloned();
         let mut volumes = spec.iter().flat_map(|spec| &spec.volumes).flatten();
+        let mut variables = spec.and_then(spark).into_iter().flat_map(|spark| &spark.env).flatten();
         Self {
             name: pod.name_any(),
             uid: pod.uid().unwrap_or_default(),
@@ -99,6 +104,7 @@ impl From<&Pod> for PodView {
             lockstep: annotation(names::LOCKSTEP).and_then(|text| serde_json::from_str(text).ok()),
             state: annotation(names::STATE).and_then(|text| text.parse().ok()),
             protected: pod.labels().contains_key(names::PROTECTED),
+            evictable: annotation(names::SAFE_TO_EVICT).and_then(|text| text.parse().ok()),
             intent: annotation(names::INTENT).and_then(|text| Intent::parse(text)),
             drain: annotation(names::DRAIN).is_some_and(|value| value != "false"),
             replaces: annotation(names::REPLACES).cloned(),
@@ -108,6 +114,7 @@ impl From<&Pod> for PodView {
             requests: spec.iter().flat_map(|spec| allocator::requests(spec, None)).collect(),
             serves_shuffle: annotation(CONF_ANNOTATION).is_none_or(|file| spark_conf::serves_shuffle(file)),
             recovers: volumes.any(|v| v.name == RECOVERY_VOLUME && v.persistent_volume_claim.is_some()),
+            locks_recovery: variables.any(|variable| variable.name == RECOVERY_LOCK),
             tolerates_cordon: spec.is_some_and(allocator::tolerates_cordon),
         }
     }
@@ -121,6 +128,11 @@ impl PodView {
     /// Whether we ever saw the master list it.
     pub fn has_registered(&self) -> bool {
         self.state.is_some_and(|state| state > WorkerState::Starting)
+    }
+
+    /// Whether it registered with a master before this one.
+    pub fn predates(&self, master: &Self) -> bool {
+        self.has_registered() && self.created < master.created
     }
 
     pub fn latest_fence(&self) -> String {

@@ -3,7 +3,7 @@
 //! A pass and a trigger take the same lock, so a trigger falls either before a pass, which then serves it,
 //! or after it, when it queues the next.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use jiff::Timestamp;
@@ -54,6 +54,7 @@ pub(crate) struct State {
     wakers: HashMap<ClusterKey, Arc<Notify>>,
     /// The draining nodes, each with the time when it began to be.
     pub cordons: BTreeMap<String, Timestamp>,
+    pub lost: BTreeSet<String>,
 }
 
 impl Allocator {
@@ -94,6 +95,7 @@ impl Allocator {
             queued: None,
             wakers: HashMap::new(),
             cordons: BTreeMap::new(),
+            lost: BTreeSet::new(),
         };
         Self(Arc::new(Shared {
             state: Mutex::new(state),
@@ -192,10 +194,16 @@ impl Allocator {
         self.0.healths.all(Health::healthy)
     }
 
-    /// Those of `nodes` that are cordoned, or about to be removed by Karpenter, and since when.
+    /// Those of `nodes` that are cordoned, or about to be removed by a node autoscaler, and since when.
     pub(crate) fn cordons<'a>(&self, nodes: impl Iterator<Item = &'a String>) -> BTreeMap<String, Timestamp> {
         let state = self.state();
         nodes.filter_map(|node| Some((node.clone(), *state.cordons.get(node)?))).collect()
+    }
+
+    /// Those of `nodes` that Kubernetes has given up on.
+    pub(crate) fn lost<'a>(&self, nodes: impl Iterator<Item = &'a String>) -> BTreeSet<String> {
+        let state = self.state();
+        nodes.filter(|node| state.lost.contains(*node)).cloned().collect()
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

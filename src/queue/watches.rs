@@ -75,13 +75,22 @@ impl Keep<core::Node> for KeptNode {
 }
 
 async fn nodes(allocator: &Allocator, api: Api<Pruned<core::Node, KeptNode>>) {
-    let cordon = |(name, _, since): &KeptNode| Some((name.clone(), (*since)?));
     let apply = |change: Change<KeptNode>| {
         let mut state = allocator.state();
-        match &change {
-            Change::Listed(nodes) => state.cordons = nodes.iter().filter_map(cordon).collect(),
-            Change::Put(node @ (_, _, Some(_))) => state.cordons.extend(cordon(node)),
-            Change::Put((name, ..)) | Change::Deleted((name, ..)) => drop(state.cordons.remove(name)),
+        let present = match &change {
+            Change::Listed(nodes) => {
+                (state.cordons, state.lost) = Default::default();
+                &nodes[..]
+            }
+            Change::Put(node) | Change::Deleted(node) => {
+                state.cordons.remove(&node.0);
+                state.lost.remove(&node.0);
+                if matches!(change, Change::Put(_)) { std::slice::from_ref(node) } else { &[] }
+            }
+        };
+        for (name, node, since) in present {
+            state.cordons.extend(since.map(|since| (name.clone(), since)));
+            state.lost.extend(node.is_lost().then(|| name.clone()));
         }
         drop(state);
         allocator.update(Trigger::Node, |ledger| match change {

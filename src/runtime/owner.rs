@@ -179,9 +179,14 @@ impl<K: Managed> Owner<'_, K> {
     }
 
     /// With a `resource_version`, the pod must not have changed at all since we looked.
-    pub async fn delete_pod(&self, pod: &Target, resource_version: Option<String>) -> Result<Outcome, Error> {
-        let reply =
-            self.kubernetes.call(self.pods().delete(&pod.name, &only(&pod.uid, resource_version))).await;
+    pub async fn delete_pod(
+        &self,
+        pod: &Target,
+        resource_version: Option<String>,
+        grace_period_seconds: Option<u32>,
+    ) -> Result<Outcome, Error> {
+        let options = DeleteParams { grace_period_seconds, ..only(&pod.uid, resource_version) };
+        let reply = self.kubernetes.call(self.pods().delete(&pod.name, &options)).await;
         let Some(reply) = self.unless_gone(&pod.uid, reply)? else { return Ok(Outcome::Outdated) };
         let lingers = |left: &Pod| left.metadata.deletion_grace_period_seconds.is_some_and(|grace| grace > 0);
         match reply.left().filter(lingers) {

@@ -36,11 +36,12 @@ pub struct Poller {
 }
 
 impl Poller {
-    /// `worker_at` gives our worker pod with that IP.
+    /// `worker_at` gives our worker pod with that IP. The `inherited` ones registered with an earlier master.
     pub async fn poll(
         &mut self,
         (master_uid, host): (&str, &Arc<dyn Host>),
         worker_at: impl Fn(IpAddr) -> Option<Arc<dyn Host>>,
+        inherited: &[IpAddr],
         at: Timestamp,
         wake: &Arc<Notify>,
     ) -> Result<Snapshot, Explanation> {
@@ -51,7 +52,13 @@ impl Poller {
         let deadline = Instant::now() + PATIENCE;
         let master = Master::parse(&get(connection, "/json/", deadline).await?)?;
         let mut applications = BTreeMap::new();
-        let doubt = read_applications(connection, &master, deadline, &mut applications).await.err();
+        let mut doubt = read_applications(connection, &master, deadline, &mut applications).await.err();
+        // It is also why such a master is slow.
+        if master.applications.len() > MOST_APPLICATIONS {
+            let message =
+                format!("only the first {MOST_APPLICATIONS} applications are read: split the cluster");
+            doubt = Some(Reason::TooManyApplications.because(message));
+        }
 
         // An idle worker's own page names the shuffle files that a restarted master has forgotten.
         let any_files = !master.applications.is_empty();
@@ -64,7 +71,9 @@ impl Poller {
             .retain(|ip, page| idle.get(ip).is_some_and(|worker| worker.id == page.id) && page.is_empty());
         let fenced =
             master.workers.iter().filter(|w| w.state == Standing::Decommissioned).filter_map(|w| w.host);
-        let unread = fenced.chain(idle.keys().copied()).filter(|ip| !idle_pages.contains_key(ip));
+        let unlisted = inherited.iter().filter(|ip| !master.not_dead().any(|w| w.host == Some(**ip)));
+        let unread =
+            fenced.chain(idle.keys().chain(unlisted).copied()).filter(|ip| !idle_pages.contains_key(ip));
         let unread: Vec<_> = unread.filter_map(|ip| Some((ip, worker_at(ip)?))).collect();
         let mut workers = idle_pages;
         if !unread.is_empty() {
@@ -107,12 +116,7 @@ async fn read_applications(
     pages: &mut BTreeMap<String, application::Page>,
 ) -> Result<(), Explanation> {
     let mut outcome = Ok(());
-    for (index, application) in master.applications.iter().enumerate() {
-        if index == MOST_APPLICATIONS {
-            let message =
-                format!("only the first {MOST_APPLICATIONS} applications are read: split the cluster");
-            return Err(Reason::TooManyApplications.because(message));
-        }
+    for application in master.applications.iter().take(MOST_APPLICATIONS) {
         if !is_plain_id(&application.id) {
             outcome =
                 Err(Reason::BadReply.because("an application's ID has characters that Spark's own do not"));

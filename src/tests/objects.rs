@@ -73,6 +73,21 @@ fn settings_for_an_agent_that_is_off_make_no_container() {
 }
 
 #[test]
+fn the_agents_limits_and_user_follow_what_a_template_says() {
+    let containers = json!([
+        {"name": "agent", "resources": {"requests": {"memory": "1Gi"}}},
+        {"name": "spark", "securityContext": {"runAsUser": 7, "readOnlyRootFilesystem": true}},
+    ]);
+    let group = json!({"name": "g", "max": 1, "podTemplate": {"spec": {"containers": containers}}});
+    let pod = worker(&desired(with_group(group), "t"));
+    let [spark, agent] = [0, 1].map(|at| &pod["spec"]["containers"][at]);
+    assert_eq!(agent["resources"]["limits"], json!({"cpu": "500m", "memory": "1Gi"}));
+    assert_eq!(agent["securityContext"]["runAsUser"], 7);
+    assert_eq!(spark["resources"]["limits"], Value::Null);
+    assert!(spark["volumeMounts"].to_string().contains(r#""/tmp""#));
+}
+
+#[test]
 fn optional_children_follow_the_spec() {
     let mut spec = with_group(json!({"name": "g", "max": 1}));
     spec["networkPolicy"] = json!({"enabled": false});

@@ -2,7 +2,7 @@
 //!
 //! Faults and races over time are the business of `simulation/`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,6 +64,9 @@ struct World {
     made: u32,
     /// As the master lists them.
     drivers: Value,
+    master: PodView,
+    /// The nodes that are.
+    lost: BTreeSet<String>,
 }
 
 impl World {
@@ -75,9 +78,20 @@ impl World {
     fn with_groups(groups: Value, starts: &[Start]) -> Self {
         let spec = json!({"image": "spark", "autoscaler": {"window": "5s"}, "workerGroups": groups});
         let desired = Desired::new(&stored_cluster(spec), Arc::default()).unwrap();
+        let desired = Desired { adaptation: Some(Default::default()), ..desired };
         let (children, status, planner) = Default::default();
         let now = Timestamp::from_second(1_800_000_000).unwrap();
+        let master = PodView {
+            name: "etl-master-0".into(),
+            owner: Some(Kind::StatefulSet.to_string()),
+            container: ContainerState::Running { ready: true },
+            revision: desired.cluster.master.revision.clone(),
+            lockstep: Some(desired.cluster.lockstep.clone()),
+            ..PodView::from(&Default::default())
+        };
         let mut world = Self {
+            master,
+            lost: BTreeSet::new(),
             desired,
             workers: Vec::new(),
             children,
@@ -146,20 +160,23 @@ impl World {
             workers: pages,
             doubt: None,
         });
-        let master = PodView {
-            name: "etl-master-0".into(),
-            owner: Some(Kind::StatefulSet.to_string()),
-            container: ContainerState::Running { ready: true },
-            revision: self.desired.cluster.master.revision.clone(),
-            lockstep: Some(self.desired.cluster.lockstep.clone()),
-            ..PodView::from(&Default::default())
-        };
-        let mut pods: Vec<_> =
-            self.workers.iter().map(|(pod, _)| pod.clone()).chain([master]).map(Arc::new).collect();
+        let mut pods: Vec<_> = self
+            .workers
+            .iter()
+            .map(|(pod, _)| pod.clone())
+            .chain([self.master.clone()])
+            .map(Arc::new)
+            .collect();
         pods.sort_by(|a, b| a.name.cmp(&b.name));
         let snapshot = snapshot.ok_or(Reason::MasterSlow.because(""));
         let kubernetes = Dependents { pods, children: Arc::new(self.children.clone()) };
-        Observed { kubernetes, spark: snapshot, cordons: BTreeMap::new(), suspended_at: None }
+        Observed {
+            kubernetes,
+            spark: snapshot,
+            cordons: BTreeMap::new(),
+            lost: self.lost.clone(),
+            suspended_at: None,
+        }
     }
 
     /// One round, on a snapshot of that age or on none. Returns its actions, and whether the status changed.
@@ -174,15 +191,20 @@ impl World {
         let plan = self.planner.plan(&state, &allocation, self.now);
         let status = self.planner.status(&state, &requested, &allocation, &self.status);
         let changed = std::mem::replace(&mut self.status, status) != self.status;
-        plan.actions.iter().for_each(|action| self.apply(action));
+        plan.actions.iter().for_each(|action| self.apply(action, plan.protected));
         (plan.actions, changed)
     }
 
-    fn apply(&mut self, action: &Action) {
+    fn apply(&mut self, action: &Action, protected: u32) {
         let at = |uid: &str| self.workers.iter().position(|(pod, _)| pod.uid == uid).unwrap();
         match action {
             Action::Apply { child, .. } => {
-                let metadata = child.manifest(&self.builder()).unwrap().unwrap().object["metadata"].take();
+                let metadata = child
+                    .manifest(&Builder { protected, ..self.builder() })
+                    .unwrap()
+                    .unwrap()
+                    .object["metadata"]
+                    .take();
                 let view = ChildView { uid: child.kind.to_string(), ..ChildView::from(&typed(metadata)) };
                 let name = child.name("etl");
                 self.children.0.retain(|old| (old.kind, &old.name) != (child.kind, &name));
@@ -196,8 +218,9 @@ impl World {
                 let pod = self.pod(name, replaces.as_deref());
                 self.workers.push((pod, IDLE));
             }
-            Action::Label { pod, state, protected } => {
+            Action::Label { pod, state, protected, evictable } => {
                 let at = at(&pod.uid);
+                self.workers[at].0.evictable = evictable.or(self.workers[at].0.evictable);
                 (self.workers[at].0.state, self.workers[at].0.protected) = (Some(*state), *protected);
             }
             Action::Mark { pod, intent } => {
@@ -210,6 +233,7 @@ impl World {
                 self.workers[at].0.intent = Some(*intent);
                 self.workers[at].1 = Found::Listed { busy: false, fenced: true };
             }
+            Action::Abandon { .. } => {}
             Action::Delete { pod, .. } => {
                 let (_, found) = self.workers.remove(at(&pod.uid));
                 let safe = [Found::Unbound, Found::Ended, Found::Listed { busy: false, fenced: true }];
@@ -340,5 +364,37 @@ fn the_only_group_that_fits_what_waits_backs_off_briefly_even_if_it_is_not_the_l
         );
         let is_large = |action: &Action| matches!(action, Action::Create(NewWorker { group: 0, .. }));
         assert_eq!(actions.iter().any(is_large), is_tried_again, "for a driver of {cores} cores");
+    }
+}
+
+fn abandons(world: &mut World, age: Option<Duration>, rounds: usize) -> bool {
+    (0..rounds).flat_map(|_| world.round(age).0).any(|action| matches!(action, Action::Abandon { .. }))
+}
+
+#[test]
+fn a_worker_on_a_lost_node_goes_only_once_the_master_is_seen_to_have_dropped_it() {
+    for (found, age, goes) in [
+        (Found::Listed { busy: true, fenced: false }, Some(Duration::ZERO), false),
+        (Found::Unlisted { busy: true }, None, false),
+        (Found::Unlisted { busy: true }, Some(Duration::ZERO), true),
+    ] {
+        let mut world = World::new(1, 1, &[Start { found, outdated: false, intent: false }]);
+        world.lost.insert("node".into());
+        world.now += Duration::from_secs(60);
+        assert_eq!(abandons(&mut world, age, 30), goes, "{found:?} {age:?}");
+    }
+}
+
+#[test]
+fn a_silent_master_on_a_lost_node_is_replaced_unless_it_could_share_its_volume() {
+    for (recovers, locks_recovery, goes) in [(false, false, true), (true, true, true), (true, false, false)] {
+        let mut world = World::new(0, 0, &[]);
+        world.master = PodView { node: Some("node".into()), recovers, locks_recovery, ..world.master };
+        world.lost.insert("node".into());
+        world.now += Duration::from_secs(60);
+        assert!(!abandons(&mut world, Some(Duration::ZERO), 30), "it still answers");
+        assert!(!abandons(&mut world, None, 5), "it has only just fallen silent");
+        assert_eq!(world.status.condition("Ready").unwrap().reason, "NodeLost");
+        assert_eq!(abandons(&mut world, None, 30), goes);
     }
 }

@@ -91,6 +91,14 @@ impl World {
         self.cluster_api().delete(name, &DeleteParams::background()).await.expect("the Cluster exists");
     }
 
+    /// Applies any other object, in the world's namespace if it has one.
+    pub async fn kubectl_apply(&self, object: Value) {
+        let arguments = ["--namespace", &self.namespace, "apply", "-f", "-"];
+        crate::command::kubectl_with_input(&arguments, &object.to_string())
+            .await
+            .expect("the object is valid");
+    }
+
     pub async fn delete_pod(&self, name: &str) {
         self.api::<Pod>().delete(name, &DeleteParams::default()).await.expect("the pod exists");
     }

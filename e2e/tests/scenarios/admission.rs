@@ -1,37 +1,39 @@
 //! The dry run: a spec is acted on if, and only if, the API server would take its pods.
 
 use crate::{ETL, running, uids};
-use k8s_openapi::api::admissionregistration::v1::{
-    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
-};
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
 use kube::api::PostParams;
 use serde_json::{Value, from_value, json};
 use tidepool_e2e::simulated::World;
 
-const HOUSE_RULE: &str = "against the rules of this house";
+pub const HOUSE_RULE: &str = "against the rules of this house";
 
-/// Has the world's namespace admit only pods that meet `rule`. A bare pod with the label `banned` must not.
-async fn admit_only(world: &World, rule: &str, reason: &str) {
+/// Has the world's namespace allow an `operation` only on pods that meet `rule`.
+pub async fn allow_only(world: &World, operation: &str, rule: &str, reason: &str) {
     let metadata = json!({"name": world.namespace});
-    let policy = json!({"metadata": metadata, "spec": {
+    let policy = json!({
         "matchConstraints": {
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": world.namespace}},
-            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": ["pods"]}],
         },
         "validations": [{"expression": rule, "reason": reason, "message": HOUSE_RULE}],
-    }});
-    let binding =
-        json!({"metadata": metadata, "spec": {"policyName": world.namespace, "validationActions": ["Deny"]}});
-    let params = PostParams::default();
-    let policies = Api::<ValidatingAdmissionPolicy>::all(world.client.clone());
-    policies.create(&params, &from_value(policy).unwrap()).await.unwrap();
-    let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(world.client.clone());
-    bindings.create(&params, &from_value(binding).unwrap()).await.unwrap();
+    });
+    let binding = json!({"policyName": world.namespace, "validationActions": ["Deny"]});
+    let is_beta = world.client.apiserver_version().await.unwrap().minor == "29";
+    let version = format!("admissionregistration.k8s.io/{}", if is_beta { "v1beta1" } else { "v1" });
+    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)]
+    {
+        world
+            .kubectl_apply(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}))
+            .await;
+    }
+}
 
+/// The same for creating, once it is in force. A bare pod with the label `banned` must not meet the rule.
+pub async fn admit_only(world: &World, rule: &str, reason: &str) {
+    allow_only(world, "CREATE", rule, reason).await;
     let pod = json!({"metadata": {"name": "probe", "labels": {"banned": "yes"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
-    let (pod, params) = (from_value(pod).unwrap(), PostParams { dry_run: true, ..params });
+    let (pod, params) = (from_value(pod).unwrap(), PostParams { dry_run: true, ..Default::default() });
     let is_enforced = async || {
         let reply = world.api::<Pod>().create(&params, &pod).await;
         reply.is_err_and(|error| error.to_string().contains(HOUSE_RULE))

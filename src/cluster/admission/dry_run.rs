@@ -1,41 +1,93 @@
-//! Asks the API server whether it would take a new spec's pods, before any running one is replaced.
+//! Asks the API server whether it would take a spec's pods, in what form, and what it would add to them.
+
+use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::{ObjectMeta, PostParams};
 
 use super::Refusal;
+use crate::allocator::Shape;
 use crate::api::quantity::Quantity;
 use crate::api::template::Template;
-use crate::api::valid::{Invalid, ValidCluster};
+use crate::api::valid::Invalid;
 use crate::cluster::desired::{Builder, Desired};
 use crate::cluster::{master, workers};
+use crate::pods::{Adaptation, spark};
 use crate::runtime::kubernetes::{Error, Kubernetes, creating};
 
-pub async fn pods(kubernetes: &Kubernetes, desired: &Desired) -> Result<(), Refusal> {
-    let cluster = &desired.cluster;
+enum Verdict {
+    /// With the pod as admission leaves it, if the server shows that.
+    Accepted(Option<Box<PodSpec>>),
+    /// A quota has no room for it now. Quotas are checked last, so all else was in order.
+    Full(String),
+    Refused(String),
+}
+
+/// `desired` in the first adaptation under which the server takes all of its pods.
+pub async fn adapt(kubernetes: &Kubernetes, desired: &Desired) -> Result<Desired, Refusal> {
+    let (cluster, config) = (&desired.cluster, &desired.config);
+    let mut refusals = Vec::new();
+    'adaptations: for mut adaptation in Adaptation::all() {
+        let builder = Builder { adaptation, ..Builder::of_spec(cluster, config) };
+        let mut adapted = Desired { master_refusal: None, ..desired.clone() };
+        for group in [None].into_iter().chain((0..cluster.groups.len()).map(Some)) {
+            match ask(kubernetes, &builder, group).await? {
+                Verdict::Refused(words) => {
+                    refusals.push((builder, group, words));
+                    continue 'adaptations;
+                }
+                // The kubelet would not start it: the official images give their user by name.
+                Verdict::Accepted(Some(pod)) if adaptation.assigned_user && !has_user(&pod) => {
+                    continue 'adaptations;
+                }
+                Verdict::Accepted(Some(pod)) => {
+                    let context = spark(&pod).and_then(|spark| spark.security_context.as_ref());
+                    adaptation.read_only |=
+                        context.is_some_and(|it| it.read_only_root_filesystem == Some(true));
+                    group.into_iter().for_each(|group| adapted.shapes[group] = Arc::new(Shape::of(&pod)));
+                }
+                Verdict::Full(words) if group.is_none() => adapted.master_refusal = Some(words),
+                Verdict::Full(_) | Verdict::Accepted(None) => {
+                    adaptation.read_only |= desired.adaptation.is_some_and(|earlier| earlier.read_only);
+                }
+            }
+        }
+        return Ok(Desired { adaptation: Some(adaptation), ..adapted });
+    }
+
+    // What no adaptation cures is said most often.
+    let times = |words: &String| refusals.iter().filter(|(_, _, other)| other == words).count();
+    let (builder, group, words) =
+        refusals.iter().max_by_key(|(_, _, words)| times(words)).expect("the first adaptation was refused");
     let mut plain = cluster.clone();
     plain.master.template = Template::default();
     plain.groups.iter_mut().for_each(|group| group.template = Template::default());
-    let api = kubernetes.typed::<Pod>(&cluster.namespace);
-    let options = PostParams { dry_run: true, ..creating() };
-    for group in [None].into_iter().chain((0..cluster.groups.len()).map(Some)) {
-        let refusal = async |cluster: &ValidCluster| {
-            let pod = trial(&Builder::of_spec(cluster, &desired.config), group)?;
-            match kubernetes.call(api.create(&options, &pod)).await {
-                Ok(_) => Ok(None),
-                Err(error) => verdict(&error, group.is_none()),
-            }
-        };
-        if let Some(words) = refusal(cluster).await? {
-            let field = group.map_or("spec.master".into(), |index| format!("spec.workerGroups[{index}]"));
-            let part = if refusal(&plain).await?.is_none() { ".podTemplate" } else { "" };
-            return Err(Invalid::new(field + part, format!("Kubernetes refuses the pod: {words}")).into());
-        }
+    let field = group.map_or("spec.master".into(), |index| format!("spec.workerGroups[{index}]"));
+    let part = match ask(kubernetes, &Builder { cluster: &plain, ..*builder }, *group).await? {
+        Verdict::Refused(_) => "",
+        _ => ".podTemplate",
+    };
+    Err(Invalid::new(field + part, format!("Kubernetes refuses the pod: {words}")).into())
+}
+
+async fn ask(
+    kubernetes: &Kubernetes,
+    builder: &Builder<'_>,
+    group: Option<usize>,
+) -> Result<Verdict, Refusal> {
+    let (api, pod) = (kubernetes.typed::<Pod>(&builder.cluster.namespace), trial(builder, group)?);
+    match kubernetes.call(api.create(&PostParams { dry_run: true, ..creating() }, &pod)).await {
+        Ok(admitted) => Ok(Verdict::Accepted(admitted.spec.map(Box::new))),
+        Err(error) => verdict(&error, group.is_none()),
     }
-    Ok(())
+}
+
+fn has_user(pod: &PodSpec) -> bool {
+    let own = spark(pod).and_then(|spark| spark.security_context.as_ref()?.run_as_user);
+    own.or(pod.security_context.as_ref().and_then(|context| context.run_as_user)).is_some()
 }
 
 /// A worker of `group`, or else the master, with such an owner as the real one will have.
@@ -59,18 +111,18 @@ fn trial(builder: &Builder, group: Option<usize>) -> Result<Pod, Invalid> {
     Ok(Pod { metadata, spec: template.spec, status: None })
 }
 
-/// The server's words, if they are against the pod itself. A full quota is not: workers wait for room in
-/// it, and so can a master, unless it alone is too large.
-fn verdict(error: &Error, is_master: bool) -> Result<Option<String>, Refusal> {
+/// A full quota is no word against the pod itself: workers wait for room in it, and so can a master, unless
+/// it alone is too large.
+fn verdict(error: &Error, is_master: bool) -> Result<Verdict, Refusal> {
     let words = error.to_string();
     match error.code() {
-        Some(403) if words.contains("exceeded quota") => {
-            Ok((is_master && never_fits(&words)).then_some(words))
+        Some(403) if words.contains("exceeded quota") && !(is_master && never_fits(&words)) => {
+            Ok(Verdict::Full(words))
         }
         Some(403) if words.contains("status unknown for quota") => Err(Refusal::Undecided(words)),
-        Some(400 | 403 | 413 | 422) => Ok(Some(words)),
+        Some(400 | 403 | 413 | 422) => Ok(Verdict::Refused(words)),
         // A name is checked last, so that it is taken means that all else was in order.
-        Some(409) if words.contains("already exists") => Ok(None),
+        Some(409) if words.contains("already exists") => Ok(Verdict::Accepted(None)),
         _ => Err(Refusal::Undecided(words)),
     }
 }
@@ -110,7 +162,8 @@ mod tests {
             (429, "too many requests", false, None),
         ] {
             let error = Error::Refused(Status::failure(words, "").with_code(code).boxed());
-            assert_eq!(verdict(&error, is_master).ok().map(|words| words.is_some()), expected, "{words}");
+            let is_refused = verdict(&error, is_master).ok().map(|it| matches!(it, Verdict::Refused(_)));
+            assert_eq!(is_refused, expected, "{words}");
         }
     }
 }

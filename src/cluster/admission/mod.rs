@@ -6,23 +6,33 @@ mod hold;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 pub use self::hold::{Refusal, exposed, standing_request};
 use super::desired::Desired;
+use super::master::STATEFUL_SET;
 use super::reconcile::Round;
+use super::state::ClusterState;
+use super::workers::{Starts, Worker};
 use crate::api::quantity;
 use crate::api::reason::Reason;
 use crate::api::status::ConditionType;
 use crate::api::valid::Invalid;
 use crate::runtime::backoff::{Backoff, Waits};
+use crate::runtime::clock::after;
 use crate::runtime::runner::Next;
 
 /// A refused spec is tried again, in case it was the namespace or the API server that changed.
 const RETRY: Waits = (Duration::from_millis(500), Duration::from_secs(60));
+/// An admitted one is, while its pods fare otherwise than the last dry run said.
+const SECOND_OPINION: Waits = (Duration::from_secs(2), Duration::from_secs(30));
 
 #[derive(Default)]
 pub struct Admission {
     admitted: Option<Arc<Desired>>,
     backoff: Backoff,
+    /// When the admitted spec gets another dry run.
+    due: Option<Timestamp>,
 }
 
 impl Admission {
@@ -34,21 +44,69 @@ impl Admission {
                 && desired.cluster.deleted_at.is_some() == is_deleted
         };
         if let Some(desired) = self.admitted.clone().filter(is_current) {
-            return Ok(desired);
+            return Ok(self.refresh(round, desired).await);
         }
         let is_new = Some(previous.observed_generation) != metadata.generation;
         if is_new {
             self.backoff = Backoff::default();
         }
         let object = round.object.0.as_ref().map_err(|unparsed| Invalid::new("spec", &unparsed.error))?;
-        let desired = Desired::new(object, round.context.config.clone())?;
+        let mut desired = Desired::new(object, round.context.config.clone())?;
         // What an earlier leader admitted stays so.
         let was_refused =
             previous.gives(ConditionType::Observed, &[Reason::InvalidSpec, Reason::ApplyFailed]);
         if (is_new || was_refused) && !is_deleted {
-            Box::pin(dry_run::pods(&round.context.ports.kubernetes, &desired)).await?;
+            let adapted = Box::pin(dry_run::adapt(&round.context.ports.kubernetes, &desired)).await?;
+            desired = Desired { master_refusal: None, ..adapted };
+            (self.backoff, self.due) = Default::default();
         }
-        Ok(self.admitted.insert(Arc::new(desired)).clone())
+        let desired = self.admitted.insert(Arc::new(desired)).clone();
+        Ok(self.refresh(round, desired).await)
+    }
+
+    /// Runs the dry run of an admitted spec, if one is due. No verdict takes the admission back.
+    async fn refresh(&mut self, round: &Round<'_>, desired: Arc<Desired>) -> Arc<Desired> {
+        let Round { context, .. } = round;
+        let is_due = self.due.map_or(desired.adaptation.is_none(), |due| due <= context.ports.clock.now());
+        if !is_due || desired.cluster.deleted_at.is_some() {
+            return desired;
+        }
+        // A round that waited for its turn would hold up a new leader's first grants to a whole fleet.
+        let Ok(_turn) = context.dry_runs.try_acquire() else { return desired };
+        let adapted = Box::pin(dry_run::adapt(&context.ports.kubernetes, &desired)).await;
+        let mut adapted = adapted.unwrap_or_else(|refusal| {
+            let (adaptation, master_refusal) = match refusal {
+                Refusal::Invalid(Invalid { field, problem }) => (
+                    Some(desired.adaptation.unwrap_or_default()),
+                    field.starts_with("spec.master").then_some(problem),
+                ),
+                Refusal::Undecided(words) => (desired.adaptation, Some(words)),
+            };
+            Desired { adaptation, master_refusal, ..Desired::clone(&desired) }
+        });
+        if self.due.take().is_none() {
+            adapted.master_refusal = None;
+        }
+        self.admitted.insert(Arc::new(adapted)).clone()
+    }
+
+    /// Looks for signs that the namespace's rules have changed since the dry run.
+    pub fn watch(&mut self, state: &ClusterState, starts: &Starts) {
+        let is_resized = |worker: &Worker| {
+            let shape = worker.group.map(|group| &state.desired.shapes[group]);
+            worker.is_starting() && shape.is_some_and(|shape| shape.other(&worker.pod.requests).is_some())
+        };
+        let lacks_master = state.master.is_none() && state.child(STATEFUL_SET).is_some();
+        let has_changed = lacks_master || starts.is_failing() || state.workers.iter().any(is_resized);
+        if state.desired.adaptation.is_none() || (has_changed && !state.cluster().stopping()) {
+            let wait = || after(state.now, self.backoff.next(SECOND_OPINION.0, SECOND_OPINION.1));
+            self.due.get_or_insert_with(wait);
+        } else {
+            (self.backoff, self.due) = Default::default();
+            if let Some(desired) = self.admitted.as_mut().filter(|desired| desired.master_refusal.is_some()) {
+                Arc::make_mut(desired).master_refusal = None;
+            }
+        }
     }
 
     pub fn retry(&mut self) -> Next {

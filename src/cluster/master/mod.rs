@@ -1,12 +1,14 @@
 //! The master: its objects, when its pod is deleted for the StatefulSet to make anew, and what it reports.
 //! It starts after what guards it, and always moves last.
 
+mod loss;
 mod objects;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
+pub use self::loss::{Loss, abandon};
 pub use self::objects::template;
 use super::access::{BUDGET, DRIVER_POLICY, MASTER_POLICY, WORKER_POLICY};
 use super::action::Action;
@@ -15,7 +17,7 @@ use super::state::ClusterState;
 use crate::api::cluster::ImageUpdate;
 use crate::api::reason::{Cause, Explanation, Reason, WorkerState};
 use crate::api::valid::{Lockstep, ValidCluster};
-use crate::pods::{ContainerState, Intent, PodView};
+use crate::pods::{ContainerState, Intent, NEEDS_IPV4, PodView};
 use crate::runtime::cache::Dependents;
 use crate::runtime::child::Kind;
 use crate::runtime::clock::elapsed;
@@ -94,7 +96,9 @@ pub fn plan(state: &ClusterState, children: &mut ChildPlan, now: Timestamp) {
     }
     let guards =
         if children.builder.master == MasterPhase::Off { Vec::new() } else { [GUARDS, &[CLAIM]].concat() };
-    if !children.converge_after(STATEFUL_SET, &guards) {
+    // Until the dry run, we could only undo what an earlier leader knew of the namespace.
+    let is_blind = state.desired.adaptation.is_none() && children.builder.master != MasterPhase::Off;
+    if is_blind || !children.converge_after(STATEFUL_SET, &guards) {
         return;
     }
     // A claim that is deleted under a pod stays Terminating, and could not be had back.
@@ -143,7 +147,15 @@ fn replace(state: &ClusterState, now: Timestamp) -> Option<Action> {
 pub fn unready(state: &ClusterState) -> Option<Explanation> {
     let starting = |why: &str| Some(Reason::MasterStarting.because(format!("the master's pod {why}")));
     match state.master {
-        None => starting("does not exist yet: if this lasts, see the events of its StatefulSet"),
+        None => match &state.desired.master_refusal {
+            Some(words) => {
+                Some(Reason::CreateRefused.because(format!("the master's pod cannot be made: {words}")))
+            }
+            None => starting("does not exist yet: if this lasts, see the events of its StatefulSet"),
+        },
+        Some(pod) if pod.ip.is_some_and(|ip| ip.is_ipv6()) => {
+            Some(Reason::UnsupportedNetwork.because(format!("the master's pod {NEEDS_IPV4}")))
+        }
         Some(pod) if pod.is_ready() => None,
         Some(pod) => match &pod.container {
             ContainerState::Stuck(why) | ContainerState::Ended(why) => {

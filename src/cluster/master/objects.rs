@@ -16,7 +16,7 @@ use crate::api::names::{self, MASTER_PORT, MASTER_UI_PORT};
 use crate::api::valid::{Invalid, digest};
 use crate::cluster::children::{Built, Child};
 use crate::cluster::desired::Builder;
-use crate::pods::{Daemon, RECOVERY_VOLUME, Role, empty_dir, selecting, strings};
+use crate::pods::{Daemon, RECOVERY_LOCK, RECOVERY_VOLUME, Role, empty_dir, selecting, strings, variable};
 
 const RECOVERY_DIR: &str = "/var/lib/spark/recovery";
 const PORTS: &[(&str, u16)] = &[("spark", MASTER_PORT), ("ui", MASTER_UI_PORT)];
@@ -69,7 +69,21 @@ pub fn template(builder: &Builder) -> Result<PodTemplateSpec, Invalid> {
         RECOVERY_DIR,
         cluster.master.storage.as_ref().map_or_else(|| empty_dir(RECOVERY_VOLUME), claimed),
     );
+    if cluster.master.storage.is_some() {
+        pod.set(variable(RECOVERY_LOCK, &format!("{RECOVERY_DIR}/lock")));
+        pod.prelude = lock_recovery();
+    }
     pod.finish(&cluster.master.template, "spec.master.podTemplate")
+}
+
+/// A volume that two nodes can mount would otherwise be shared with a master that is only cut off. Spark
+/// inherits the lock, and so has it until it ends. Where there is no locking, `flock` exits with more than 1.
+fn lock_recovery() -> String {
+    format!(
+        "touch \"${RECOVERY_LOCK}\" && chmod a+rw \"${RECOVERY_LOCK}\" 2>/dev/null; exec 9>>\"${RECOVERY_LOCK}\"; \
+         while flock -n 9; [ $? = 1 ]; do echo 'Waiting: another master has this recovery volume'; sleep 2; done; \
+         flock -n 9 || echo 'The recovery volume cannot be locked: a master that is cut off could still use it'; "
+    )
 }
 
 pub fn stateful_set(builder: &Builder, child: Child) -> Built {

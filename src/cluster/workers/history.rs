@@ -15,12 +15,16 @@ use crate::cluster::safeguard::Safeguard;
 use crate::cluster::state::ClusterState;
 use crate::pods::{ContainerState, PodView};
 use crate::runtime::clock::elapsed;
+use crate::spark::Snapshot;
 use crate::spark::master::{self, Standing};
 
 /// An executor that the master placed just before the fence may not be on the worker's page yet.
 const SETTLE: Duration = Duration::from_secs(3);
 /// One lost poll should not relabel every pod, twice.
 const BLIND_GRACE: Duration = Duration::from_secs(5);
+/// A worker that saw its master go tries the next within 15 s. One whose master vanished with its node
+/// notices only when TCP gives up, a quarter of an hour later.
+const RECONNECT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -37,6 +41,8 @@ struct LastRound {
     starting: bool,
     /// Since when it has been idle or, once fenced, empty.
     quiet_since: Option<Timestamp>,
+    /// Since when it has been empty, and unknown to a master that is younger than itself.
+    orphaned_since: Option<Timestamp>,
     fenced: bool,
     ended: bool,
 }
@@ -44,6 +50,10 @@ struct LastRound {
 impl History {
     pub fn has_just_lost_sight(&self, now: Timestamp) -> bool {
         self.blind_since.is_some_and(|since| elapsed(since, now) < BLIND_GRACE)
+    }
+
+    pub fn blind_for(&self, now: Timestamp) -> Duration {
+        self.blind_since.map_or(Duration::ZERO, |since| elapsed(since, now))
     }
 
     /// The workers of a `state` that has none yet.
@@ -73,6 +83,10 @@ impl History {
         listed: Option<&'a master::Worker>,
     ) -> Worker<'a> {
         let page = state.snapshot().zip(pod.ip).and_then(|(snapshot, ip)| snapshot.workers.get(&ip));
+        let is_orphan = listed.is_none()
+            && page.is_some()
+            && state.master.is_some_and(|master| pod.predates(master))
+            && !state.snapshot().is_some_and(has_unlisted_work);
         // Pod IPs are reused, so an entry is this pod's only if the pod does not give another ID.
         let listed = listed.filter(|listed| page.is_none_or(|page| page.id == listed.id));
         let mut worker = Worker {
@@ -87,6 +101,7 @@ impl History {
             just_ended: false,
             fenced_busy: false,
             clear: false,
+            orphaned: false,
         };
         let before = self.workers.get(&pod.uid).copied().unwrap_or_default();
         // Having been idle before the fence says nothing of what landed since.
@@ -134,12 +149,20 @@ impl History {
         worker.startup =
             (before.starting && worker.listed.is_some()).then(|| elapsed(pod.created, state.now));
         worker.just_ended = ended && !before.ended;
-        let next =
-            LastRound { starting: worker.is_starting(), quiet_since: worker.quiet_since, fenced, ended };
+        let orphaned_since = is_orphan.then(|| before.orphaned_since.unwrap_or(state.now));
+        worker.orphaned = orphaned_since.is_some_and(|since| elapsed(since, state.now) >= RECONNECT);
+        let (starting, quiet_since) = (worker.is_starting(), worker.quiet_since);
+        let next = LastRound { starting, quiet_since, orphaned_since, fenced, ended };
         match self.workers.get_mut(&pod.uid) {
             Some(kept) => *kept = next,
             None => drop(self.workers.insert(pod.uid.clone(), next)),
         }
         worker
     }
+}
+
+/// Whether an application of an earlier master still has an executor, which may need any worker's shuffle files.
+fn has_unlisted_work(snapshot: &Snapshot) -> bool {
+    let is_listed = |ip: &IpAddr| snapshot.master.not_dead().any(|worker| worker.host == Some(*ip));
+    snapshot.workers.iter().any(|(ip, page)| !page.is_empty() && !is_listed(ip))
 }

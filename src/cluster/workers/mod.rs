@@ -22,6 +22,7 @@ pub use self::status::{counts, finishing, limit, updating};
 use super::action::Action;
 use super::state::ClusterState;
 use crate::allocator::Allocation;
+use crate::api::names;
 use crate::api::reason::WorkerState;
 use crate::pods::{ContainerState, PodView};
 use crate::spark::master::{self, Standing};
@@ -45,6 +46,8 @@ pub struct Worker<'a> {
     pub fenced_busy: bool,
     /// Fenced, and shown by the second look to hold nothing.
     pub clear: bool,
+    /// Empty by its own word, and still waiting for a master that has gone.
+    pub orphaned: bool,
 }
 
 impl Worker<'_> {
@@ -76,10 +79,10 @@ impl Worker<'_> {
 pub fn plan(state: &ClusterState, allocation: &Allocation, history: &History, now: Timestamp) -> Vec<Action> {
     let mut actions = stop::plan(state, &allocation.grant, now);
     let is_stopped = |worker: &Worker| {
-        let stops = |action: &Action| matches!(action, Action::Delete { pod, .. } | Action::Fence { pod, .. } if pod.uid == worker.pod.uid);
+        let stops = |action: &Action| matches!(action, Action::Delete { pod, .. } | Action::Abandon { pod } | Action::Fence { pod, .. } if pod.uid == worker.pod.uid);
         worker.pod.deleting || actions.iter().any(stops)
     };
-    let label = |worker| label(worker).filter(|_| !history.has_just_lost_sight(now));
+    let label = |worker| label(state, worker).filter(|_| !history.has_just_lost_sight(now));
     let records = state.workers.iter().filter_map(|worker| {
         label(worker).or_else(|| queue::take_on(state, allocation, worker)).filter(|_| !is_stopped(worker))
     });
@@ -88,10 +91,21 @@ pub fn plan(state: &ClusterState, allocation: &Allocation, history: &History, no
     actions
 }
 
-fn label(worker: &Worker) -> Option<Action> {
+fn label(state: &ClusterState, worker: &Worker) -> Option<Action> {
     let (pod, protected) = (worker.pod, worker.needs_protection());
     // Every pod is unbound for a moment, which is not worth a write.
     let just_created = worker.state == WorkerState::Pending && pod.container == ContainerState::Waiting;
-    let differs = pod.state != Some(worker.state) || pod.protected != protected;
-    (differs && !just_created).then(|| Action::Label { pod: pod.into(), state: worker.state, protected })
+    let is_ours = |_: &bool| {
+        worker
+            .group
+            .is_none_or(|group| !state.cluster().groups[group].template.annotates(names::SAFE_TO_EVICT))
+    };
+    let evictable = Some(!protected).filter(|_| pod.evictable == Some(protected)).filter(is_ours);
+    let differs = pod.state != Some(worker.state) || pod.protected != protected || evictable.is_some();
+    (differs && !just_created).then(|| Action::Label {
+        pod: pod.into(),
+        state: worker.state,
+        protected,
+        evictable,
+    })
 }

@@ -92,8 +92,9 @@ pub fn pod(builder: &Builder, group: &Group, name: &str, replaces: Option<&str>)
     pod.metadata.owner_references = Some(vec![builder.owner()]);
     pod.label(names::GROUP, &group.name);
     pod.annotate(names::STATE, WorkerState::Starting.into());
-    // Its emptyDirs would pin the node for ever. The disruption budget guards it while it is needed.
-    pod.annotate("cluster-autoscaler.kubernetes.io/safe-to-evict", "true");
+    // It follows the label `protected`. Without it an idle worker would pin its node, and with `true` the
+    // cluster autoscaler does not look at the disruption budget before it chooses a node.
+    pod.annotate(names::SAFE_TO_EVICT, "false");
     if let Some(fence) = replaces {
         pod.annotate(names::REPLACES, fence);
     }

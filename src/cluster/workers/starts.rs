@@ -183,6 +183,11 @@ impl Starts {
         self.taken.contains(name)
     }
 
+    /// Whether some group's pods are refused, or end before they register.
+    pub fn is_failing(&self) -> bool {
+        self.failure().is_some()
+    }
+
     pub(super) fn failure(&self) -> Option<&Explanation> {
         self.groups.iter().find_map(|(_, kept)| Some(&kept.failure.as_ref()?.why))
     }

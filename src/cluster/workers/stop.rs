@@ -65,11 +65,16 @@ impl Stops<'_, '_> {
                 .stopping_since
                 .is_some_and(|since| elapsed(since, self.now) >= cluster.drain_timeout);
         match worker.state {
+            // One that the master still hears from has lost only its kubelet.
+            _ if self.state.is_lost(pod) && (pod.deleting || (self.fresh && worker.listed.is_none())) => {
+                self.actions.push(Action::Abandon { pod: pod.into() })
+            }
             WorkerState::Terminating => {}
             WorkerState::Ended => self.delete(worker, Cause::Ended, false),
             WorkerState::Draining if worker.clear && self.fresh => {
                 self.delete(worker, pod.intent.map_or(Cause::Surplus, |intent| intent.cause), false)
             }
+            _ if worker.orphaned && self.fresh => self.delete(worker, Cause::Outdated, false),
             _ if overstayed => self.delete(worker, Cause::DrainTimeout, true),
             WorkerState::Draining => self.follow_fenced(worker, intent),
             _ => {
