@@ -1,4 +1,4 @@
-# No image is published: build one from the Dockerfile and push it to a registry that your nodes can pull from.
+# `make release` builds an image, and a chart that names it.
 image:
   repository: tidepool
   # Defaults to the chart's appVersion.
@@ -36,9 +36,12 @@ fullnameOverride: ""
 # The operator's pods.
 podLabels: {}
 podAnnotations: {}
+# Over runAsNonRoot and the default seccomp profile. With no runAsUser, the image's or the platform's is used.
+podSecurityContext: {}
+# Here and for the device plugin, a higher request for CPU raises its limit, and null removes that.
 resources:
   requests: {cpu: 50m, memory: 64Mi}
-  limits: {memory: 512Mi}
+  limits: {cpu: 1, memory: 512Mi}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
@@ -71,14 +74,19 @@ devicePlugin:
   registrations: 2
   # How long a pool must have been unused before its pages are taken back.
   reclaimAfterSeconds: 30
+  # The kubelet's --root-dir.
   kubeletDir: /var/lib/kubelet
+  # By default <kubeletDir>/device-plugins. --root-dir does not move this: use /var/lib/kubelet/device-plugins with it.
+  devicePluginDir: ""
   priorityClassName: system-node-critical
+  # GKE admits a system- priority outside kube-system only under a ResourceQuota that names it.
+  priorityQuota: true
   nodeSelector: {}
   tolerations: []
   affinity: {}
   resources:
     requests: {cpu: 20m, memory: 32Mi}
-    limits: {memory: 128Mi}
+    limits: {cpu: 1, memory: 128Mi}
 
 # See docs/monitoring.md. `enabled` is true, false, or auto: installed if the Prometheus Operator's CRDs exist.
 monitoring:

@@ -22,3 +22,17 @@ app.kubernetes.io/component: operator
 {{- define "tidepool.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
+
+{{/* These resources, with the limit on CPU raised to the request if that is more. */}}
+{{- define "tidepool.resources" -}}
+{{- $resources := deepCopy (. | default dict) }}
+{{- $cores := dict }}
+{{- range list "requests" "limits" }}
+{{- $cpu := get (get $resources . | default dict) "cpu" | default 0 | toString }}
+{{- $_ := set $cores . (hasSuffix "m" $cpu | ternary (divf (trimSuffix "m" $cpu) 1000) (float64 $cpu)) }}
+{{- end }}
+{{- if and $cores.limits (gt $cores.requests $cores.limits) }}
+{{- $_ := set $resources.limits "cpu" $resources.requests.cpu }}
+{{- end }}
+{{- toYaml $resources }}
+{{- end }}

@@ -15,6 +15,21 @@
 {{- $hugepages := dict (printf "hugepages-%s" $plugin.pageSize) (printf "%dMi" (mul $unit (add $plugin.units $plugin.spares))) }}
 {{- $selector := dict "app.kubernetes.io/name" "tidepool" "app.kubernetes.io/instance" .Release.Name "app.kubernetes.io/component" "device-plugin" }}
 {{- $labels := merge (dict) $selector (include "tidepool.labels" . | fromYaml) }}
+{{- if and $plugin.priorityQuota (hasPrefix "system-" ($plugin.priorityClassName | default "")) }}
+# It limits nothing, but GKE wants one.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: {{ include "tidepool.fullname" . }}-critical-pods
+  namespace: {{ .Release.Namespace }}
+  labels: {{- toYaml $labels | nindent 4 }}
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [{{ quote $plugin.priorityClassName }}]}
+---
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -81,7 +96,7 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
           # The plugin holds the pages for its tenants, so they are on its books and not on theirs.
-          resources: {{- merge (dict "requests" $hugepages "limits" (deepCopy $hugepages)) $plugin.resources | toYaml | nindent 12 }}
+          resources: {{- merge (dict "requests" $hugepages "limits" (deepCopy $hugepages)) (include "tidepool.resources" $plugin.resources | fromYaml) | toYaml | nindent 12 }}
           securityContext:
             privileged: true
             runAsUser: 0
@@ -99,7 +114,7 @@ spec:
         - name: hugepages
           hostPath: {path: {{ quote $plugin.hugepagesDir }}, type: Directory}
         - name: device-plugins
-          hostPath: {path: {{ printf "%s/device-plugins" $plugin.kubeletDir | quote }}, type: Directory}
+          hostPath: {path: {{ $plugin.devicePluginDir | default (printf "%s/device-plugins" $plugin.kubeletDir) | quote }}, type: Directory}
         - name: pod-resources
           hostPath: {path: {{ printf "%s/pod-resources" $plugin.kubeletDir | quote }}, type: Directory}
         - name: records

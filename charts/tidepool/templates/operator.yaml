@@ -19,11 +19,14 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      # It names no user, so that a platform may assign one. The image's own is 65532.
+      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{- merge (deepCopy (.Values.podSecurityContext | default dict)) $restricted | toYaml | nindent 8 }}
+      # While it waited out Kubernetes' five minutes, nobody would replace the masters that were lost with it.
+      tolerations:
+        {{- with .Values.tolerations }}{{ toYaml . | nindent 8 }}{{ end }}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 15}
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 15}
       containers:
         - name: operator
           image: {{ include "tidepool.image" . | quote }}
@@ -46,6 +49,7 @@ spec:
             {{- end }}
           env:
             - {name: RUST_LOG, value: "warn,kube_client=off,tidepool={{ .Values.log.level }}"}
+            - {name: TIDEPOOL_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: metrics, containerPort: 8080}
           startupProbe:
@@ -61,13 +65,13 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 20
             timeoutSeconds: 10
-          resources: {{- toYaml .Values.resources | nindent 12 }}
+          resources: {{- include "tidepool.resources" .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "topologySpreadConstraints" }}
       {{- if $value }}
       {{- dict $key $value | toYaml | nindent 6 }}
       {{- end }}
