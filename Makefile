@@ -40,9 +40,16 @@ include $(sort $(wildcard make/*.mk))
 help: ## This list
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "make %-22s %s\n", $$1, $$2}'
 
-demo: sandbox images ## Run a Spark job on a cluster that grows from zero and shrinks back (root)
-	@cargo build --locked --package tidepool-e2e --bin demo
-	@$(SANDBOX) with -- $(CARGO_TARGET_DIR)/debug/demo
+# It needs one image of Spark and the operator, and fetches while Cargo compiles.
+DEMO_SPARK := $(CACHE)/images/spark-4.1.2.tar
+DEMO_IMAGE := $(CARGO_TARGET_DIR)/demo.tar
+demo: root sandbox-packages ## Run a Spark job on a cluster that grows from zero and shrinks back (root)
+	@setsid $(MAKE) --silent $(DEMO_SPARK) tools $(CACHE)/runtime/.done $(CACHE)/images/pause.tar & fetching=$$!; \
+	trap 'kill -- -$$fetching 2>/dev/null || true' EXIT; \
+	cargo build --locked --package tidepool --package tidepool-e2e --bin tidepool --bin sandbox --bin demo; \
+	wait $$fetching
+	@$(IMAGE) binary $(DEMO_IMAGE) $(CARGO_TARGET_DIR)/debug/tidepool $(CACHE)/rootfs/python.tar
+	@$(SANDBOX) with --image $(DEMO_SPARK) --image $(DEMO_IMAGE) -- $(CARGO_TARGET_DIR)/debug/demo
 
 test: lint unit e2e ## Every check, with real Kubernetes and Spark (root)
 quick: lint unit ## The checks that need no sandbox

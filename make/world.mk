@@ -6,6 +6,13 @@ e2e-scenarios: sandbox stage-tidepool ## The operator against steerable faults, 
 	$(call in-sandbox,--no-node) cargo test --locked --package tidepool-e2e --test scenarios -- \
 		--ignored --test-threads=10
 
+# `make test` has these on the newest Kubernetes, and installs the chart on the oldest.
+.PHONY: e2e-kubernetes
+KUBERNETES ?= $(OLDEST_KUBERNETES)
+SUITES ?= e2e-scenarios e2e-queues
+e2e-kubernetes: $(CACHE)/kubernetes-$(KUBERNETES)/.done ## The scenarios and the queues on KUBERNETES, by default the oldest (root)
+	TIDEPOOL_KUBERNETES=$(KUBERNETES) $(MAKE) --keep-going $(SUITES)
+
 .PHONY: simulation-long
 simulation-long: | rust ## The deterministic simulation, over 10,000 seeds
 	SEEDS=0..10000 $(LONG_TEST) --lib -- --nocapture promises_hold

@@ -27,6 +27,16 @@ pub struct Driver {
 impl Driver {
     /// Starts the notebook example's pod as `name`, with the ConfigMap `<cluster>-client`. It has no application yet.
     pub async fn start(namespace: &Namespace, name: &str, cluster: &str, image: &str) -> Result<Self> {
+        Self::start_on(namespace, name, cluster, image, None).await
+    }
+
+    pub async fn start_on(
+        namespace: &Namespace,
+        name: &str,
+        cluster: &str,
+        image: &str,
+        node: Option<&str>,
+    ) -> Result<Self> {
         let script = json!({
             "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name},
             "data": {"driver.py": include_str!("driver.py")},
@@ -34,6 +44,7 @@ impl Driver {
         let mut pod = example::load("notebook/notebook.yaml")?.remove(0);
         pod["metadata"]["name"] = json!(name);
         pod["metadata"]["labels"]["tidepool.dev/client"] = json!(cluster);
+        pod["spec"]["nodeName"] = json!(node);
         pod["spec"]["restartPolicy"] = json!("Never");
         pod["spec"]["volumes"] = json!([
             {"name": "client", "configMap": {"name": format!("{cluster}-client")}},

@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::Parser;
 use tidepool_e2e::sandbox::{self, Options, State};
 
-/// A real one-node Kubernetes in private namespaces. Needs root.
+/// A real Kubernetes in private namespaces. Needs root.
 #[derive(Parser)]
 #[command(name = "sandbox")]
 enum Verb {

@@ -10,6 +10,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{Namespace, is_ready, pod_ip};
+use crate::sandbox::State;
 use crate::wait;
 
 impl Namespace {
@@ -28,11 +29,14 @@ impl Namespace {
     /// Waits until a condition of a Cluster is `True`.
     pub async fn cluster_is(&self, name: &str, condition: &str) -> Result<()> {
         wait::until(&format!("cluster {name} to be {condition}"), 180, async || {
-            let cluster = self.cluster(name).await?;
-            let conditions = cluster["status"]["conditions"].as_array().context("it has no conditions")?;
-            Ok(conditions.iter().any(|each| each["type"] == condition && each["status"] == "True"))
+            Ok(self.condition(name, condition).await?["status"] == "True")
         })
         .await
+    }
+
+    /// A condition of a Cluster, or null.
+    pub async fn condition(&self, name: &str, condition: &str) -> Result<Value> {
+        Ok(tidepool_testkit::condition(&self.cluster(name).await?["status"], condition))
     }
 
     /// The master's own `/json/`.
@@ -80,9 +84,9 @@ impl Namespace {
         Ok(())
     }
 
-    /// Makes a volume that one master's claim can bind, since the sandbox has no provisioner.
+    /// Makes a volume that one master's claim can bind, since the sandbox has no provisioner. Every node has it.
     pub async fn provide_volume(&self) -> Result<()> {
-        let path = format!("/run/volumes/{}", self.name);
+        let path = State::current()?.dir().join("volumes").join(&self.name);
         fs::create_dir_all(&path)?;
         // The kubelet does not apply `fsGroup` to a host path.
         fs::set_permissions(&path, fs::Permissions::from_mode(0o777))?;

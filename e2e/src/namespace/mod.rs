@@ -2,6 +2,7 @@
 
 mod cluster;
 mod diagnosis;
+mod job;
 
 use std::time::Instant;
 
@@ -11,9 +12,9 @@ use kube::api::{DeleteParams, ListParams};
 use kube::config::Kubeconfig;
 use kube::{Api, Client, Config};
 
-use crate::command::{kubectl, kubectl_with_input};
+use crate::command::{cluster_tool, kubectl, kubectl_with_input, output};
 use crate::sandbox::State;
-use crate::wait;
+use crate::{paths, wait};
 
 /// An administrator's client for the sandbox that this process runs in.
 pub async fn client() -> Result<Client> {
@@ -78,6 +79,12 @@ impl Namespace {
 
     pub async fn kubectl(&self, args: &[&str]) -> Result<String> {
         kubectl(&[&["--namespace", &self.name], args].concat()).await
+    }
+
+    /// The build's `tidepool`, with these words as its arguments.
+    pub async fn tidepool(&self, arguments: &str) -> Result<String> {
+        let mut command = cluster_tool(paths::tidepool())?;
+        output(command.args(arguments.split(' ')).args(["--namespace", &self.name]), "").await
     }
 
     /// Runs a command in a pod's default container, which in the operator's pods is `spark`.

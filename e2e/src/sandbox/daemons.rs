@@ -12,7 +12,7 @@ use super::isolate::SERVICE_RANGE;
 use super::{NODE_IP, Options, State};
 use crate::{PAUSE_IMAGE, command, http, paths, wait};
 
-const POD_RANGE: &str = "10.244.0.0/24";
+const POD_RANGE: &str = "10.244.0.0/16";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Daemon {
@@ -81,7 +81,12 @@ impl Daemon {
     /// Init reaps it.
     pub(super) fn spawn(self, state: &State, options: &Options) -> Result<u32> {
         let log = state.open_log(self.program())?;
-        let mut command = Command::new(self.program());
+        let mut command = Command::new(match &options.kubernetes {
+            Some(version) if self.program().starts_with("kube") => {
+                paths::cache().join(format!("kubernetes-{version}/bin/{}", self.program()))
+            }
+            _ => self.program().into(),
+        });
         command.args(self.arguments(options).split_whitespace()).env_clear().envs(state.environment());
         // Memory is plentiful here and cores are not, so collect garbage less often.
         command.env("GOGC", "300").stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
@@ -107,6 +112,13 @@ impl Daemon {
         let client = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=2000 --kube-api-burst=4000";
         // Simulated nodes send no heartbeats, so nothing may taint them for that.
         let if_simulated = |flag| if options.no_node { flag } else { "" };
+        // For tests of admission.
+        let policies = match options.kubernetes.as_deref() {
+            None => "--feature-gates=MutatingAdmissionPolicy=true",
+            Some("1.29") => "--feature-gates=ValidatingAdmissionPolicy=true",
+            Some(_) => "",
+        };
+        let node = options.node();
         match self {
             Self::Etcd => "--data-dir=/run/etcd --quota-backend-bytes=8000000000 --heartbeat-interval=20 \
                            --election-timeout=100"
@@ -117,6 +129,8 @@ impl Daemon {
                  --service-account-signing-key-file=sa.key --service-account-issuer=https://kubernetes.default.svc \
                  --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged \
                  --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
+                 --admission-control-config-file=admission.json {policies} \
+                 --runtime-config=admissionregistration.k8s.io/v1beta1=true \
                  --kubelet-preferred-address-types=InternalIP {}",
                 if_simulated("--disable-admission-plugins=TaintNodesByCondition")
             ),
@@ -127,7 +141,10 @@ impl Daemon {
             ),
             Self::Scheduler => client.into(),
             Self::Containerd => "--config=containerd.toml".into(),
-            Self::Kubelet => format!("--config=kubelet.json --kubeconfig=kubeconfig --node-ip={NODE_IP}"),
+            Self::Kubelet => format!(
+                "--config=kubelet.json --kubeconfig=kubeconfig --node-ip={} --root-dir={}",
+                node.ip, node.kubelet_root
+            ),
             Self::Proxy => format!(
                 "--kubeconfig=kubeconfig --cluster-cidr={POD_RANGE} --oom-score-adj=0 --conntrack-max-per-core=0 \
                  --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0"
@@ -138,12 +155,23 @@ impl Daemon {
 }
 
 /// Writes the daemons' files into the working directory, which is the sandbox's.
-pub(super) async fn configure(state: &State) -> Result<()> {
+pub(super) async fn configure(state: &State, options: &Options) -> Result<()> {
     let dir = state.dir().display();
     command::run("openssl", &["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", "sa.key"])
         .await?;
     write("tokens.csv", "admin-token,admin,admin,system:masters\n")?;
-    let server = json!({"server": format!("https://{NODE_IP}:6443"), "certificate-authority": format!("{dir}/pki/apiserver.crt")});
+    // As on GKE, the highest priorities need a quota of their own.
+    let critical = json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical", "system-cluster-critical"]});
+    let admission = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration",
+        "plugins": [{"name": "ResourceQuota", "configuration": {
+            "apiVersion": "apiserver.config.k8s.io/v1", "kind": "ResourceQuotaConfiguration",
+            "limitedResources": [{"resource": "pods", "matchScopes": [critical]}],
+        }}],
+    });
+    write("admission.json", &admission.to_string())?;
+    let pki = if options.joins { "../pki" } else { "pki" };
+    let server = json!({"server": format!("https://{NODE_IP}:6443"), "certificate-authority": format!("{dir}/{pki}/apiserver.crt")});
     let kubeconfig = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "sandbox",
         "clusters": [{"name": "sandbox", "cluster": server}],
@@ -154,7 +182,7 @@ pub(super) async fn configure(state: &State) -> Result<()> {
 
     let bridge = json!({
         "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
-        "ipam": {"type": "host-local", "subnet": POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}]},
+        "ipam": {"type": "host-local", "subnet": options.node().pods, "routes": [{"dst": "0.0.0.0/0"}]},
     });
     fs::create_dir("net.d")?;
     write(

@@ -5,14 +5,14 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::{Node, ServiceAccount};
 use kube::Api;
 use rustix::process::{WaitOptions, wait as reap};
 
 use super::daemons::{Daemon, configure};
 use super::isolate::isolate;
-use super::{NODE_NAME, Options, State};
+use super::{Options, State};
 use crate::command::run;
 use crate::{client, paths, wait};
 
@@ -20,8 +20,10 @@ pub async fn init(state: &State) -> Result<()> {
     std::env::set_current_dir(state.dir())?;
     let init = Init { state, options: state.options()?, daemons: RefCell::default() };
     isolate(&init.options).await?;
-    configure(state).await?;
-    if init.options.no_node {
+    configure(state, &init.options).await?;
+    if init.options.joins {
+        init.node().await?;
+    } else if init.options.no_node {
         init.control_plane().await?;
     } else {
         tokio::try_join!(init.control_plane(), init.node())?;
@@ -45,6 +47,11 @@ impl Init<'_> {
     async fn control_plane(&self) -> Result<()> {
         self.start(&[Daemon::Etcd]).await?;
         self.start(&[Daemon::ApiServer]).await?;
+        let version = client().await?.apiserver_version().await?.git_version;
+        ensure!(
+            version.contains(self.options.kubernetes.as_deref().unwrap_or_default()),
+            "this is Kubernetes {version}"
+        );
         self.start(&[Daemon::ControllerManager, Daemon::Scheduler]).await?;
         let accounts = Api::<ServiceAccount>::namespaced(client().await?, "default");
         wait::until("the controller manager", 120, async || Ok(accounts.get_opt("default").await?.is_some()))
@@ -56,20 +63,24 @@ impl Init<'_> {
         let built = fs::read_dir(paths::target().join("images")).into_iter().flatten().flatten();
         let mut images: Vec<_> = built.map(|entry| entry.path()).collect();
         images.retain(|file| file.extension().is_some_and(|extension| extension == "tar"));
-        if self.options.no_spark {
-            images.push(paths::cache().join("images/pause.tar"));
-        } else {
+        if !self.options.image.is_empty() {
+            images.clone_from(&self.options.image);
+        }
+        if self.options.has_store() {
             copy_store().await?;
+        } else {
+            images.push(paths::cache().join("images/pause.tar"));
         }
         self.start(&[Daemon::Containerd]).await?;
         let kubelet = async {
             Daemon::ApiServer.serving().await?;
-            self.start(&[Daemon::Kubelet, Daemon::Proxy, Daemon::Dns]).await
+            self.start(&[Daemon::Kubelet, Daemon::Proxy]).await?;
+            if self.options.joins { Ok(()) } else { self.start(&[Daemon::Dns]).await }
         };
         tokio::try_join!(kubelet, import(&images))?;
         let nodes = Api::<Node>::all(client().await?);
         wait::until("the node to take pods", 120, async || {
-            Ok(nodes.get(NODE_NAME).await?.spec.is_some_and(|spec| spec.taints.is_none()))
+            Ok(nodes.get(self.options.node().name).await?.spec.is_some_and(|spec| spec.taints.is_none()))
         })
         .await
     }

@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::host::{self, CGROUPS, HUGEPAGES_MOUNT, write};
-use super::{NODE_IP, NODE_NAME, Options, SIMULATED_RANGE};
+use super::node::{self, Node, ip};
+use super::{Options, SIMULATED_RANGE};
 use crate::command::run;
 
 pub const SERVICE_RANGE: &str = "10.96.0.0/16";
@@ -14,25 +15,29 @@ pub const SERVICE_RANGE: &str = "10.96.0.0/16";
 pub async fn isolate(options: &Options) -> Result<()> {
     let way_out = run("ip", &["route", "show", "default"]).await?;
     ensure!(way_out.is_empty(), "--guest-network would open the kubelet to a real network: {way_out}");
-    rustix::system::sethostname(NODE_NAME.as_bytes())?;
+    let node = options.node();
+    rustix::system::sethostname(node.name.as_bytes())?;
     run("mount", &["--make-rshared", "/"]).await?;
     mount("tmpfs", "/run", "mode=755").await?;
-    for step in [
+    ip(&[
         "link set lo up",
         "link add cni0 address 02:00:0a:f4:00:01 type bridge",
-        &format!("address add {NODE_IP}/24 dev cni0"),
+        &format!("address add {}/24 dev cni0", node.ip),
         "link set cni0 up",
         &format!("route add {SERVICE_RANGE} dev cni0"),
-        &format!("route add local {SIMULATED_RANGE} dev lo"),
-    ] {
-        run("ip", &step.split(' ').collect::<Vec<_>>()).await?;
+    ])
+    .await?;
+    if options.joins {
+        node::connect().await?;
+    } else {
+        ip(&[&format!("route add local {SIMULATED_RANGE} dev lo")]).await?;
     }
     if options.hugepages > 0 {
         mount("hugetlbfs", HUGEPAGES_MOUNT, "pagesize=2M").await?;
     }
     if !options.no_node {
         cgroups(options).await?;
-        kubelet_files().await?;
+        kubelet_files(node).await?;
     }
     Ok(())
 }
@@ -66,14 +71,18 @@ async fn cgroups(options: &Options) -> Result<()> {
     Ok(())
 }
 
-async fn kubelet_files() -> Result<()> {
+async fn kubelet_files(node: &Node) -> Result<()> {
     // An overlay gives the mount points below, and pods' host paths, somewhere to be made other than on the host.
     fs::create_dir("/run/var-lib")?;
     fs::create_dir("/run/var-lib-work")?;
     mount("overlay", "/var/lib", "lowerdir=/var/lib,upperdir=/run/var-lib,workdir=/run/var-lib-work").await?;
-    for (private, path) in
-        [("kubelet", "/var/lib/kubelet"), ("cni", "/var/lib/cni"), ("logs/node", "/var/log")]
-    {
+    for (private, path) in [
+        // Its folder for device plugins stays here, wherever its root is.
+        ("kubelet-default", "/var/lib/kubelet"),
+        ("kubelet", node.kubelet_root),
+        ("cni", "/var/lib/cni"),
+        ("logs/node", "/var/log"),
+    ] {
         fs::create_dir_all(private)?;
         fs::create_dir_all(path)?;
         run("mount", &["--bind", private, path]).await?;

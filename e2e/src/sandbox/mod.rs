@@ -1,4 +1,4 @@
-//! A real one-node Kubernetes in private namespaces.
+//! A real Kubernetes in private namespaces, of one node unless a test adds a [`SecondNode`].
 //!
 //! ```text
 //! sandbox up | with
@@ -14,10 +14,12 @@ mod host;
 mod init;
 mod isolate;
 mod keeper;
+mod node;
 mod state;
 
 use std::ffi::OsString;
 use std::fs;
+use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
@@ -28,6 +30,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use daemons::Daemon;
 pub use init::init;
 pub use keeper::keep;
+pub use node::SecondNode;
 pub use state::State;
 
 use crate::{paths, wait};
@@ -39,7 +42,7 @@ pub const SIMULATED_RANGE: &str = "10.128.0.0/9";
 /// The name of the sandbox that `up` leaves running.
 const KEPT: &str = "kept";
 
-#[derive(clap::Args, serde::Serialize, serde::Deserialize)]
+#[derive(clap::Args, Default, serde::Serialize, serde::Deserialize)]
 pub struct Options {
     /// Only etcd, the API server, the controller manager and the scheduler, for simulated nodes
     #[arg(long)]
@@ -53,6 +56,25 @@ pub struct Options {
     /// Keep the caller's network, and leave changes in it. For a throw-away guest that has no default route
     #[arg(long)]
     pub guest_network: bool,
+    /// Load only this image archive and the pause image; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub image: Vec<PathBuf>,
+    /// Run this minor version, from kubernetes-VERSION in the cache [default: the newest]
+    #[arg(long, value_name = "VERSION", env = "TIDEPOOL_KUBERNETES")]
+    pub kubernetes: Option<String>,
+    /// It is the second node of the sandbox whose directory is above its own.
+    #[arg(skip)]
+    pub joins: bool,
+}
+
+impl Options {
+    fn node(&self) -> &'static node::Node {
+        if self.joins { &node::SECOND } else { &node::FIRST }
+    }
+
+    fn has_store(&self) -> bool {
+        !self.no_node && !self.no_spark && self.image.is_empty()
+    }
 }
 
 pub async fn up(options: &Options) -> Result<()> {
@@ -110,8 +132,8 @@ fn spawn_keeper(state: &State, options: &Options) -> Result<Child> {
     ensure!(rustix::process::geteuid().is_root(), "the sandbox runs a real kubelet, which needs root");
     let needed: &[_] = match options {
         Options { no_node: true, .. } => &["tools/.done"],
-        Options { no_spark: true, .. } => &["tools/.done", "runtime/.done", "images/pause.tar"],
-        _ => &["tools/.done", "runtime/.done", "store"],
+        _ if options.has_store() => &["tools/.done", "runtime/.done", "store"],
+        _ => &["tools/.done", "runtime/.done", "images/pause.tar"],
     };
     for path in needed.iter().map(|path| paths::cache().join(path)) {
         ensure!(path.exists(), "{} is missing: run `make sandbox images`", path.display());
@@ -120,7 +142,9 @@ fn spawn_keeper(state: &State, options: &Options) -> Result<Child> {
     ensure!(!state.is_alive(), "a sandbox is up already: stop it with `make sandbox-down`");
     let lock = state.create(options)?;
     // Its own process group spares the keeper the terminal's Ctrl-C. It holds the lock, as its standard output.
-    let mut keeper = Command::new(std::env::current_exe()?);
+    let program =
+        if options.joins { paths::target().join("debug/sandbox") } else { std::env::current_exe()? };
+    let mut keeper = Command::new(program);
     keeper.arg("keep").arg(state.dir()).process_group(0);
     Ok(keeper.stdin(Stdio::piped()).stdout(lock).stderr(state.open_log("sandbox")?).spawn()?)
 }
