@@ -1,9 +1,9 @@
 # The tests with real Spark.
-APT_PACKAGES += lua5.1 procps
-E2E_TARGETS += e2e-sandbox demo e2e-spark e2e-install
+APT_PACKAGES += procps
+E2E_TARGETS += e2e-sandbox demo e2e-spark e2e-nodes
 BENCH_TARGETS += bench-startup
 
-.PHONY: e2e-faults
+.PHONY: e2e-faults e2e-images
 
 e2e-sandbox: sandbox images
 	cargo test --locked --package tidepool-e2e --test sandbox -- --ignored
@@ -11,13 +11,12 @@ e2e-sandbox: sandbox images
 e2e-spark: sandbox images
 	$(call e2e-test,spark)
 
-# Installs the last commit, not the working tree. Cargo moves the binary out of the target directory, where
-# other tests need it, so the build puts the working tree's back.
-e2e-install: sandbox images
-	cargo install --locked --debug --force --git file://$(CURDIR) --rev $$(git rev-parse HEAD) \
-		--root $(CARGO_TARGET_DIR)/installed tidepool
-	cargo build --locked --bin tidepool
-	TIDEPOOL_BIN=$(CARGO_TARGET_DIR)/installed/bin/tidepool $(call e2e-test,install)
+e2e-nodes: sandbox images ## Draining and losing a second real node (root)
+	$(call e2e-test,nodes,--hugepages 32)
+
+# Every sandbox has the other two.
+e2e-images: sandbox images $(CACHE)/images/spark-4.0.1.tar ## Jobs and the agent on Java 11, 17 and 21 (root, slow)
+	$(call e2e-test,images)
 
 e2e-faults: sandbox images ## Crashes, pauses and restarts under real Spark (root, slow)
 	$(call e2e-test,faults)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use tidepool_e2e::command::{cluster_tool, output, run};
+use tidepool_e2e::command::run;
 use tidepool_e2e::namespace::pod_ip;
 use tidepool_e2e::{Chart, Namespace, SPARK_4, example, http, paths, wait};
 
@@ -66,12 +66,12 @@ async fn cluster_mode_job(namespace: &Namespace) -> Result<()> {
     let app = application(namespace, "demo.Job").await?;
 
     wait::until("both executors to log from the hot method", 240, async || {
-        let logs = tidepool(namespace, &format!("logs --app {app}")).await?;
+        let logs = namespace.tidepool(&format!("logs --app {app}")).await?;
         let from = |suffix| logs.lines().filter(|line| line.ends_with(suffix)).collect::<BTreeSet<_>>().len();
         Ok(from(" stdout] the hot method has started") == 2 && from("-XX:+StartAttachListener") == 2)
     })
     .await?;
-    println!("{}", tidepool(namespace, &format!("logs --app {app} --tail 2")).await?);
+    println!("{}", namespace.tidepool(&format!("logs --app {app} --tail 2")).await?);
 
     let mut metrics = String::new();
     for pod in namespace.pods(&format!("tidepool.dev/cluster={CLUSTER}")).await? {
@@ -87,12 +87,12 @@ async fn cluster_mode_job(namespace: &Namespace) -> Result<()> {
             ensure!(found == jvms, "{found} of {series}:\n{metrics}");
         }
     }
-    let top = tidepool(namespace, &format!("top {CLUSTER}")).await?;
+    let top = namespace.tidepool(&format!("top {CLUSTER}")).await?;
     println!("{top}");
     ensure!(top.lines().count() == 7 && top.matches(&app).count() == 3);
 
     let folded =
-        tidepool(namespace, &format!("profile --app {app} --duration 5s --format folded --output -")).await?;
+        namespace.tidepool(&format!("profile --app {app} --duration 5s --format folded --output -")).await?;
     let count = |line: &str| line.rsplit(' ').next()?.parse::<u64>().ok();
     let all: u64 = folded.lines().filter_map(count).sum();
     let hot: u64 = folded.lines().filter(|line| line.contains(";demo.Job.hot ")).filter_map(count).sum();
@@ -101,7 +101,7 @@ async fn cluster_mode_job(namespace: &Namespace) -> Result<()> {
 
     let graph = paths::target().join("jvm-wall.svg");
     let wall = format!("profile --app {app} --wall --duration 2s --output {}", graph.display());
-    let summary = tidepool(namespace, &wall).await?;
+    let summary = namespace.tidepool(&wall).await?;
     println!("{summary}");
     ensure!(summary.contains("from 3 JVMs") && std::fs::read_to_string(graph)?.contains("demo.Job.hot"));
     Ok(())
@@ -136,7 +136,7 @@ async fn workers_end_with_their_jvm_and_not_with_their_agent(namespace: &Namespa
     };
     kill(&first, "^/usr/local/bin/tidepool agent").await;
     wait::until("top to miss that agent and show the rest", 60, async || {
-        let top = tidepool(namespace, "top").await?;
+        let top = namespace.tidepool("top").await?;
         Ok(!top.contains(&first) && top.contains(&second))
     })
     .await?;
@@ -161,7 +161,7 @@ async fn workers_end_with_their_jvm_and_not_with_their_agent(namespace: &Namespa
 async fn client_mode_example(namespace: &Namespace) -> Result<()> {
     namespace.apply(example::list(example::load("profiling/driver.yaml")?)).await?;
     let app = application(namespace, "org.apache.spark.deploy.SparkSubmit").await?;
-    let report = tidepool(namespace, &format!("profile --app {app} --threads --output -")).await?;
+    let report = namespace.tidepool(&format!("profile --app {app} --threads --output -")).await?;
     ensure!(report.contains("==== driver") && report.contains("\"dag-scheduler-event-loop\""), "{report}");
     Ok(())
 }
@@ -169,7 +169,7 @@ async fn client_mode_example(namespace: &Namespace) -> Result<()> {
 /// Waits until `top` shows a driver with this main class and an application that the master knows.
 async fn application(namespace: &Namespace, class: &str) -> Result<String> {
     let app = wait::value(&format!("the application of {class}"), 240, async || {
-        let jvms: Vec<Value> = serde_json::from_str(&tidepool(namespace, "top --output json").await?)?;
+        let jvms: Vec<Value> = serde_json::from_str(&namespace.tidepool("top --output json").await?)?;
         let driver = jvms.iter().find(|jvm| jvm["role"] == "driver" && jvm["mainClass"] == class);
         Ok(driver.and_then(|driver| driver["application"].as_str()).map(str::to_owned))
     })
@@ -177,12 +177,4 @@ async fn application(namespace: &Namespace, class: &str) -> Result<String> {
     ensure!(namespace.master_state(CLUSTER).await?["activeapps"].to_string().contains(&app));
     namespace.note(&format!("{class} runs {app}"));
     Ok(app)
-}
-
-async fn tidepool(namespace: &Namespace, arguments: &str) -> Result<String> {
-    output(
-        cluster_tool(paths::tidepool())?.args(arguments.split(' ')).args(["--namespace", &namespace.name]),
-        "",
-    )
-    .await
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod connections;
+mod governed;
 mod late;
 mod session;
 mod sidecar;
