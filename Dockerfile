@@ -1,8 +1,9 @@
 # One image holds the operator and its agent, the device plugin, and the memory pool's libraries.
-#   docker build -t registry.example.com/tidepool:0.1.0 .
-ARG RUNTIME_IMAGE=debian:bookworm-slim
+# `make release` builds it with buildah, and `docker build .` should do as well.
+ARG BUILD_IMAGE=docker.io/library/rust:1.95-bookworm
+ARG RUNTIME_IMAGE=docker.io/library/debian:bookworm-slim
 
-FROM rust:1.95-bookworm AS build
+FROM ${BUILD_IMAGE} AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
     libclang-14-dev libibverbs-dev librdmacm-dev openjdk-17-jdk-headless pkg-config
 ENV LIBCLANG_PATH=/usr/lib/llvm-14/lib

@@ -14,6 +14,7 @@ PROFILE ?= dev
 BUILT := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 STAGE ?= $(CARGO_TARGET_DIR)/stage/out
 
+OLDEST_KUBERNETES := 1.29
 SANDBOX := $(CARGO_TARGET_DIR)/debug/sandbox
 # $(call in-sandbox,FLAGS) before `cargo test` or `cargo bench` runs each test binary in a sandbox of its own.
 HOST = $(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)

@@ -2,7 +2,6 @@
 SANDBOX_PACKAGES := busybox-static conntrack g++ iproute2 iptables libseccomp2 mmdebstrap openssl python3-venv util-linux
 APT_PACKAGES += $(SANDBOX_PACKAGES) buildah git shellcheck
 
-OLDEST_KUBERNETES := 1.29
 CONDA_PACKAGES := kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm etcd coredns prometheus
 # Debian's Prometheus is here for promtool, which conda-forge's lacks.
 UNPACKED_PACKAGES := containerd runc containernetworking-plugins prometheus

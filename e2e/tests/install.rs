@@ -1,20 +1,73 @@
-//! Running without the chart. `make e2e-install` sets TIDEPOOL_BIN to what `cargo install --git` gave it.
+//! The three ways to install, each from outside the checkout and on a cluster that has nothing of ours.
+//! TIDEPOOL_DIST is a release's folder, and TIDEPOOL_BIN is what `cargo install --git` gave.
+
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tidepool_e2e::command::output;
-use tidepool_e2e::{LocalOperator, Namespace, example, install_crds, wait};
+use tidepool_e2e::command::{cluster_tool, kubectl_with_input, output, run};
+use tidepool_e2e::{Chart, LocalOperator, Namespace, SPARK_4, example, kubectl, paths, wait};
+
+/// Runs a script in an empty folder, with the release's folder as `$0`.
+async fn outside(script: &str) -> Result<String> {
+    let (empty, dist) = (tempfile::tempdir()?, PathBuf::from(std::env::var("TIDEPOOL_DIST")?));
+    let import = r#"for image in "$0"/image-*.tar; do [ ! -f "$image" ] || ctr -n k8s.io images import "$image" >&2; done"#;
+    output(
+        cluster_tool("sh")?.current_dir(&empty).args(["-ec", &format!("{import}; {script}")]).arg(dist),
+        "",
+    )
+    .await
+}
+
+/// Runs a job, and then `more`. Leaves no Cluster and no CRD behind.
+async fn a_job_runs(more: impl AsyncFnOnce(&Namespace) -> Result<()>) -> Result<()> {
+    kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await?;
+    Namespace::scope("install", async |namespace| {
+        namespace.apply(example::small_cluster("cluster.yaml")?).await?;
+        namespace.run_job("quickstart", SPARK_4).await?;
+        namespace.settled_workers("quickstart", 0).await?;
+        more(namespace).await?;
+        namespace.kubectl(&["delete", "tpc", "--all"]).await
+    })
+    .await?;
+    kubectl(&["delete", "crd", "--all"]).await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs the sandbox"]
+async fn install_yaml_runs_a_job() -> Result<()> {
+    outside(r#"kubectl apply -f "$0/install.yaml""#).await?;
+    a_job_runs(async |_| Ok(())).await?;
+    outside(r#"kubectl delete --ignore-not-found -f "$0/install.yaml""#).await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs the sandbox"]
+async fn the_packaged_chart_runs_a_job() -> Result<()> {
+    outside(r#"helm install tidepool "$0"/tidepool-*.tgz -n tidepool-system --create-namespace --wait"#)
+        .await?;
+    a_job_runs(async |_| Ok(())).await?;
+    Chart::uninstall().await
+}
+
+#[tokio::test]
+#[ignore = "needs the sandbox"]
+async fn the_archive_has_the_cli_as_a_plugin_of_kubectl() -> Result<()> {
+    let shown =
+        outside(r#"tar -xf "$0"/tidepool-*.tar.gz; PATH=$PWD:$PATH kubectl tidepool --version"#).await?;
+    ensure!(shown.trim() == concat!("tidepool ", env!("CARGO_PKG_VERSION")), "it says {shown}");
+    Ok(())
+}
 
 #[tokio::test]
 #[ignore = "needs the sandbox"]
 async fn plain_crds_and_an_installed_binary_run_a_cluster_from_a_kubeconfig() -> Result<()> {
-    install_crds().await?;
+    kubectl_with_input(&["apply", "-f", "-"], &run(paths::tidepool(), &["crds"]).await?).await?;
+    kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await?;
     // As on a laptop, which has no route to the pods.
     let operator = LocalOperator::start(&["--reach", "port-forward"]).await?;
-    Namespace::scope("install", async |namespace| {
-        let mut cluster = example::small_cluster("cluster.yaml")?;
-        cluster["spec"]["autoscaler"]["minFreeWorkers"] = 1.into();
-        namespace.apply(cluster).await?;
+    a_job_runs(async |namespace| {
+        namespace.edit_cluster("quickstart", json!({"autoscaler": {"minFreeWorkers": 1}})).await?;
         namespace.settled_workers("quickstart", 1).await?;
         wait::until("the operator to see its worker", 60, async || {
             Ok(namespace.cluster("quickstart").await?["status"]["workers"]["ready"] == 1)
