@@ -37,9 +37,10 @@ async fn an_older_application_gets_all_its_executors_although_an_uncapped_one_is
     let (world, _operator) = running("older-capped", json!({}), 0).await;
     let (older, _) =
         world.spark(ETL, |spark| submit_out_of_order(spark, &App::capped(4, 2), &App::uncapped(2)));
-    // The fifth is the one that an uncapped application always gets.
-    world.until_workers(ETL, 5).await;
-    assert_eq!(world.spark(ETL, |spark| spark.application(&older).granted_cores()), 8);
+    let is_served = || world.spark(ETL, |spark| spark.application(&older).granted_cores()) == 8;
+    world.until("the older one has its executors", is_served).await;
+    // The uncapped one gets a worker if its driver is slow to say that it has no tasks.
+    world.holds(ETL, 2, "the uncapped one is not fed", || world.births(ETL).len() <= 5).await;
 }
 
 #[tokio::test]
