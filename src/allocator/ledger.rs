@@ -10,7 +10,8 @@ use super::pass::{self, Problem};
 use super::report::Totals;
 use super::tree::Tree;
 use super::{
-    Allocation, BoundPod, Charge, ClusterKey, Grant, GroupRequest, Hold, Limit, Node, QueueReport, Request,
+    Allocation, BoundPod, Charge, ClusterKey, Grant, GroupRequest, Held, Hold, Limit, Node, QueueReport,
+    Request,
 };
 use crate::api::queue::QueueSpec;
 
@@ -138,11 +139,15 @@ impl Ledger {
                 return Book { kind, ..Book::default() };
             };
             // A slot was admitted under the limit at its pod's size then. A new pod in it may be larger.
-            let still_collected = book.collected.saturating_sub(departures(before, group));
+            if kind != book.kind {
+                return Book { kind, ..Book::default() };
+            }
+            let gone = departures(before, group);
+            let resized = gone.iter().filter(|held| held.requests.is_some()).count();
             Book {
                 kind,
-                granted: book.granted,
-                collected: if kind == book.kind { still_collected } else { 0 },
+                granted: book.granted.saturating_sub(resized as u32),
+                collected: book.collected.saturating_sub(gone.len() as u32),
             }
         });
         let account = Account { books: books.collect(), request, charges, grant: None };
@@ -245,10 +250,9 @@ impl Ledger {
     }
 }
 
-/// How many of the pods that filled a slot before fill none now.
-fn departures(before: &GroupRequest, now: &GroupRequest) -> u32 {
-    fn staying(group: &GroupRequest) -> BTreeSet<&str> {
-        group.workers.iter().filter(|held| held.hold != Hold::Leaving).map(|held| &*held.pod).collect()
-    }
-    staying(before).difference(&staying(now)).count() as u32
+/// The pods that filled a slot before, and fill none now.
+fn departures<'a>(before: &'a GroupRequest, now: &GroupRequest) -> Vec<&'a Held> {
+    let fills = |held: &&Held| held.hold != Hold::Leaving;
+    let staying: BTreeSet<&str> = now.workers.iter().filter(fills).map(|held| &*held.pod).collect();
+    before.workers.iter().filter(fills).filter(|held| !staying.contains(&*held.pod)).collect()
 }

@@ -1,9 +1,9 @@
 //! The tree: limits, namespaces, faults and reports.
 
 use serde_json::json;
-use tidepool::allocator::QueueReport;
+use tidepool::allocator::{Held, Hold, Ledger, QueueReport};
 
-use crate::rig::{Rig, resources};
+use crate::rig::{Rig, key, node, request, resources};
 
 fn report(rig: &Rig, name: &str) -> QueueReport {
     rig.ledger.reports().unwrap().into_iter().find(|report| report.name == name).unwrap()
@@ -125,4 +125,21 @@ fn guarantees_beyond_the_nodes_or_a_limit_are_reported_and_shared() {
     rig.queue("company", json!({"limit": {"cpu": 10}}));
     assert_eq!(rig.settle(), [5, 5]);
     assert!(report(&rig, "a").overcommitted.unwrap().contains("within Queue \"company\""));
+}
+
+#[test]
+fn a_slot_is_not_refilled_with_a_larger_pod_while_others_use_is_unknown() {
+    let mut ledger = Ledger::new(0);
+    ledger.set_node("n", node("cpu=100"));
+    ledger.set_queue("q", Some(serde_json::from_value(json!({"limit": {"cpu": 4}})).unwrap()));
+    ledger.expect([key("a"), key("unheard")]);
+    let small =
+        Held { pod: "old".into(), node: None, hold: Hold::Starting, requests: Some(resources("cpu=2")) };
+    for (workers, slots) in [(vec![small], 1), (vec![], 0)] {
+        let mut request = request("q", "cpu=4", 1);
+        request.groups[0].workers = workers;
+        ledger.request(&key("a"), request);
+        ledger.pass();
+        assert_eq!(ledger.collect(&key("a")).unwrap().0.groups[0].slots, slots);
+    }
 }

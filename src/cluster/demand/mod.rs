@@ -96,7 +96,10 @@ impl Demand {
                 wanted = Wanted { workers: wanted.workers.min(started as u32), headroom: 0 };
             }
             let shape = state.desired.shapes[index].clone();
-            let workers = held(state, Some(index), &shape);
+            let mut workers = held(state, Some(index), &shape);
+            let unseen =
+                |pod: &String| Held { pod: pod.clone(), node: None, requests: None, hold: Hold::Starting };
+            workers.extend(starts.in_doubt(index, state.now).map(unseen));
             groups.push(GroupRequest {
                 name: name.clone(),
                 shape,

@@ -63,7 +63,7 @@ pub fn start(state: &ClusterState, grant: &Grant, starts: &Starts, now: Timestam
     for (group, short) in short.into_iter().enumerate().filter(|(group, _)| may_create(group)) {
         let unconfirmed = starts.unconfirmed(group);
         let lowest = (0..).map(|n| name(cluster, &cluster.groups[group], n));
-        let names = unconfirmed.iter().cloned().chain(lowest.filter(|name| !unconfirmed.contains(name)));
+        let names = unconfirmed.keys().cloned().chain(lowest.filter(|name| !unconfirmed.contains_key(name)));
         let create = |name| NewWorker { group, name, replaces: None, queue: cluster.queue.clone() };
         new.extend(names.filter(is_free).take(MOST_CREATED.min(short as usize)).map(create));
     }

@@ -1,6 +1,6 @@
 //! How each group's workers have been starting, and whether it should try again now.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -20,6 +20,8 @@ use crate::runtime::owner::Outcome;
 
 /// For a group with nothing to fall through to. A node autoscaler needs its Pending pods back.
 const LAST_RESORT: Waits = (Duration::from_secs(5), Duration::from_secs(60));
+/// A watch that is further behind than this has been found silent.
+const WATCH_LAG: Duration = Duration::from_secs(45);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1800);
 
 #[derive(Clone, Debug, Default)]
@@ -38,8 +40,8 @@ struct GroupStarts {
     crowded_since: Option<Timestamp>,
     /// It failed to start a worker in time, and is passed over.
     backoff: Option<Failure>,
-    /// Names whose creation failed, which may mean only that its reply was lost.
-    unconfirmed: BTreeSet<String>,
+    /// Names whose creation failed, which may mean only that its reply was lost, and when.
+    unconfirmed: BTreeMap<String, Timestamp>,
 }
 
 impl GroupStarts {
@@ -160,7 +162,7 @@ impl Starts {
             Outcome::Outdated => {}
             Outcome::NameTaken => drop(self.taken.insert(worker.name.clone())),
             Outcome::Failed(error) => {
-                kept.unconfirmed.extend(worker.replaces.is_none().then(|| worker.name.clone()));
+                kept.unconfirmed.extend(worker.replaces.is_none().then(|| (worker.name.clone(), now)));
                 kept.fail(Reason::CreateRefused.because(format!("group {group}: {error}")), now);
             }
         }
@@ -175,8 +177,16 @@ impl Starts {
         !kept.backs_off(now) && !kept.failure.as_ref().is_some_and(|failure| failure.is_waiting(now))
     }
 
-    pub(super) fn unconfirmed(&self, group: usize) -> &BTreeSet<String> {
+    pub(super) fn unconfirmed(&self, group: usize) -> &BTreeMap<String, Timestamp> {
         &self.groups[group].1.unconfirmed
+    }
+
+    /// Those of them that may exist although the cache does not have them, and so count against the queue.
+    pub fn in_doubt(&self, group: usize, now: Timestamp) -> impl Iterator<Item = &String> {
+        self.unconfirmed(group)
+            .iter()
+            .filter(move |(_, at)| elapsed(**at, now) < WATCH_LAG)
+            .map(|(name, _)| name)
     }
 
     pub(super) fn is_taken(&self, name: &str) -> bool {
