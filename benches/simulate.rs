@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use tidepool::autoscaler::{DEFAULT_WINDOW, Demand, DemandSettings};
-use tidepool::simulate::{Policy, Setup, Shape, replay};
+use tidepool::simulate::{Launch, Policy, Setup, Shape, replay_launched};
 
 const DAY: u64 = 86_400;
 /// The defaults were tuned with seed 1.
@@ -16,7 +16,7 @@ fn main() {
     if std::env::args().any(|argument| argument == "example") {
         return print_example();
     }
-    for startup in [5, 30, 120] {
+    for startup in [Launch::MEASURED_STARTUP, 30, 120] {
         compare(startup);
     }
     time_replays();
@@ -47,7 +47,8 @@ fn compare(startup: u64) {
     ] {
         let jobs = shape.generate(count, DAY, SEED);
         let cells = [Policy::Step, Policy::KubeRay, Policy::Demand].map(|policy| {
-            let outcome = replay(&jobs, policy, &setup).expect("a day fits a replay");
+            let outcome =
+                replay_launched(&jobs, policy, &setup, Launch::MEASURED).expect("a day fits a replay");
             format!("{:9.2}x{:6.1} s", outcome.cost, outcome.mean_delay)
         });
         println!("{:22}{}", format!("{shape:?}, {count}"), cells.concat());
@@ -65,8 +66,9 @@ fn time_replays() {
     ] {
         let jobs = shape.generate(count, days * DAY, SEED);
         let start = Instant::now();
-        let outcomes =
-            Policy::ALL.map(|policy| replay(&jobs, policy, &setup).expect("ten days fit a replay"));
+        let outcomes = Policy::ALL.map(|policy| {
+            replay_launched(&jobs, policy, &setup, Launch::MEASURED).expect("ten days fit a replay")
+        });
         let took = start.elapsed();
         let peak = outcomes.iter().flat_map(|outcome| &outcome.history).map(|sample| sample.workers).max();
         println!("{shape:?}, {count} jobs in {days} d, up to {} workers: {took:.2?}", peak.unwrap_or(0));

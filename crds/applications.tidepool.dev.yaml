@@ -278,11 +278,23 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              expectedExecutors:
+                description: 'With a schedule: the same for the last run that had any. Workers for as many start ahead of the next.'
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               failures:
                 default: 0
                 description: How many of them failed, and so count against `retries`.
                 format: uint32
                 minimum: 0.0
+                type: integer
+              firstExecutors:
+                description: 'For a run of a schedule: the most executors that it wanted at once in its first minute.'
+                format: uint32
+                minimum: 0.0
+                nullable: true
                 type: integer
               lastScheduleTime:
                 description: 'With a schedule: when its latest run was made.'

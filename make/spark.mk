@@ -1,7 +1,7 @@
 # The tests with real Spark.
 APT_PACKAGES += procps
 E2E_TARGETS += e2e-sandbox demo e2e-spark-main e2e-kinds-main
-BENCH_TARGETS += bench-startup
+BENCH_TARGETS += bench-startup bench-answer
 
 .PHONY: e2e-faults e2e-images e2e-jobs e2e-kinds e2e-nodes e2e-spark
 
@@ -43,3 +43,6 @@ e2e-faults: sandbox images ## Crashes, pauses and restarts under real Spark (roo
 
 bench-startup: sandbox images
 	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench startup
+
+bench-answer: sandbox images $(CACHE)/connect-client/.done ## From submitting to the answer, beside Spark's own Kubernetes mode (root, slow)
+	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench answer

@@ -1,11 +1,16 @@
 # The upgrade from the last release to the working tree.
 E2E_TARGETS += e2e-upgrade
+BENCH_TARGETS += bench-backlog
 
 RELEASED := fcf4d0182aecb2aaa59a02770de46f990a5d4b2a
 RELEASED_DIR := $(CACHE)/released/$(RELEASED)
 
 e2e-upgrade: sandbox images $(RELEASED_DIR)/image.tar ## Upgrade from the last release under a running job (root)
 	TIDEPOOL_RELEASED=$(RELEASED_DIR) $(call e2e-test,upgrade)
+
+bench-backlog: sandbox images $(RELEASED_DIR)/image.tar ## How soon a backlog has its pods, beside the last release (root)
+	BACKLOG_PEER=$(RELEASED_DIR)/stage/out/usr/local/bin/tidepool $(call in-sandbox) \
+		cargo bench --locked --profile dev --package tidepool-e2e --bench backlog
 
 # The release shares the working tree's compiled dependencies. Cargo tells workspace packages apart by name and
 # version, not by where they are, so the copy gets a version and a binary's name of its own. Otherwise each
@@ -22,7 +27,6 @@ $(RELEASED_DIR)/image.tar: | packages $(CACHE)/rootfs/debian.tar
 	CARGO_INCREMENTAL=0 cargo build --locked --manifest-path $(@D)/source/Cargo.toml --bin tidepool-released
 	install -D $(CARGO_TARGET_DIR)/debug/tidepool-released $(@D)/stage/out/usr/local/bin/tidepool
 	$(IMAGE) tidepool $@ $(@D)/stage $(CACHE)/rootfs/debian.tar released $(@D)/source/Dockerfile
-	rm -r $(@D)/stage
 
 # $(call api,SOURCE,OUT). Only rustdoc is told to allow its JSON format: told so too, cargo would rebuild everything.
 api = rm -f $(CARGO_TARGET_DIR)/doc/tidepool.json && RUSTDOC=$(SEMVER)/rustdoc \

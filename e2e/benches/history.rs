@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tidepool::http::{Connection, Route};
 use tidepool_e2e::command::{cluster_tool, output};
+use tidepool_e2e::figures::{compare, median};
 use tidepool_e2e::{Chart, Namespace, example, http, paths};
 use tidepool_testkit::merged;
 
@@ -26,16 +27,6 @@ for _ in range(MEGABYTES):
     print(('x' * 999 + '\\n') * 1000, end='', flush=True)
 time.sleep(999)
 ";
-
-fn median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2.0
-}
-
-fn compare(what: &str, [ours, peer]: [f64; 2], beside: &str, most: f64) -> bool {
-    println!("{what}: {ours:.4} beside {peer:.4} {beside}, {:.3} times (target: {most})", ours / peer);
-    ours / peer <= most
-}
 
 #[tokio::main]
 async fn main() -> Result<()> {

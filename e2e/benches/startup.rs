@@ -1,12 +1,13 @@
-//! From a worker's pod being created to the master listing it: Tidepool's JVM flags beside Spark's own.
+//! From a worker's pod being created to the master listing it: Tidepool's worker beside one with Spark's own flags and no archive.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tidepool_e2e::startup::{report, start_one};
-use tidepool_e2e::{Chart, Namespace, example};
+use tidepool_e2e::{Chart, Namespace, timed};
+use tidepool_testkit::merged;
 
-const ROUNDS: usize = 5;
-const TARGET: f64 = 0.8;
+const ROUNDS: usize = 9;
+const TARGET: f64 = 0.5;
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -16,18 +17,20 @@ async fn main() -> Result<()> {
     );
     let (mut ours, mut stock) = (Vec::new(), Vec::new());
     Namespace::scope("startup", async |namespace| {
-        let mut cluster = example::small_cluster("cluster.yaml")?;
-        cluster["spec"]["autoscaler"]["window"] = json!("1s");
+        let cluster = merged(timed::cluster(1)?, json!({"spec": {"autoscaler": {"window": "1s"}}}));
+        let plain = json!({"metadata": {"name": "stock"}, "spec": {"speedUps": {"classData": false}}});
+        namespace.apply(merged(cluster.clone(), plain)).await?;
         namespace.apply(&cluster).await?;
-        namespace.cluster_is("quickstart", "Ready").await?;
+        namespace.class_data("quickstart", "job").await?;
         let group = &cluster["spec"]["workerGroups"][0];
         let mut stock_group = group.clone();
         stock_group["podTemplate"]["spec"]["containers"][0]["env"] = stock_flags;
 
-        // Fills the page cache, and warms the master.
+        // Fills the page cache, and warms the masters.
+        start_one(namespace, "stock", stock_group.clone()).await?;
         start_one(namespace, "quickstart", group.clone()).await?;
         for _ in 0..ROUNDS {
-            stock.push(start_one(namespace, "quickstart", stock_group.clone()).await?);
+            stock.push(start_one(namespace, "stock", stock_group.clone()).await?);
             ours.push(start_one(namespace, "quickstart", group.clone()).await?);
         }
         Ok(())
@@ -35,7 +38,7 @@ async fn main() -> Result<()> {
     .await?;
 
     println!("Pod created to worker registered, {ROUNDS} of each in turn");
-    let ratio = report("Tidepool's flags", ours) / report("stock flags", stock);
+    let ratio = report("Tidepool's", ours) / report("stock", stock);
     println!("{:18} {ratio:.2}    (target: at most {TARGET})", "ratio");
     ensure!(ratio <= TARGET, "the target was missed");
     Ok(())

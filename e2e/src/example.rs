@@ -14,7 +14,7 @@ pub fn load(file: &str) -> Result<Vec<Value>> {
 }
 
 /// The Cluster in a file, cut down to two cores and a test's patience: up to three one-core workers
-/// in each group, which go three seconds after they are needed.
+/// in each group, which go three seconds after they are needed. It makes no class-data archives, which take minutes.
 pub fn small_cluster(file: &str) -> Result<Value> {
     let mut cluster = load(file)?.into_iter().find(|each| each["kind"] == "Cluster").context("no Cluster")?;
     let containers = json!([{"name": "spark", "resources": {"requests": {"cpu": "100m"}}}]);
@@ -25,6 +25,7 @@ pub fn small_cluster(file: &str) -> Result<Value> {
         group["memory"] = json!("1Gi");
         group["podTemplate"]["spec"]["containers"] = containers.clone();
     }
+    spec["speedUps"] = json!({"classData": false});
     spec["autoscaler"]["window"] = json!("3s");
     spec["client"]["sparkConf"]["spark.executor.extraJavaOptions"] = json!(QUICK_JVM);
     spec["client"]["sparkConf"]["spark.driver.extraJavaOptions"] = json!(QUICK_JVM);

@@ -4,6 +4,7 @@ pub mod command;
 pub mod device_plugin;
 pub mod driver;
 pub mod example;
+pub mod figures;
 pub mod guest;
 pub mod http;
 pub mod namespace;
@@ -12,6 +13,7 @@ pub mod paths;
 pub mod sandbox;
 pub mod simulated;
 pub mod startup;
+pub mod timed;
 pub mod wait;
 
 pub use command::{helm, kubectl};

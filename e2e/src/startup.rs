@@ -21,10 +21,10 @@ pub async fn start_one(namespace: &Namespace, cluster: &str, mut group: Value) -
 }
 
 /// Polls faster than the tests do.
-async fn first_moment(mut probe: impl AsyncFnMut() -> Result<bool>) -> Result<Instant> {
+pub async fn first_moment(mut probe: impl AsyncFnMut() -> Result<bool>) -> Result<Instant> {
     let start = Instant::now();
     while !probe().await? {
-        ensure!(start.elapsed() < Duration::from_secs(60), "no worker within a minute");
+        ensure!(start.elapsed() < Duration::from_secs(60), "it took over a minute");
         tokio::time::sleep(Duration::from_millis(40)).await;
     }
     Ok(Instant::now())

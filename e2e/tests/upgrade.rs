@@ -30,6 +30,7 @@ async fn an_upgrade_restarts_no_pod_loses_no_task_and_finishes_a_drain() -> Resu
     Namespace::scope("upgrade", async |namespace| {
         // A fixed size leaves the operator no reason of its own to start or stop a worker.
         let mut cluster = example::small_cluster("cluster.yaml")?;
+        cluster["spec"].as_object_mut().context("no spec")?.remove("speedUps");
         cluster["spec"]["workerGroups"][0]["min"] = json!(2);
         cluster["spec"]["workerGroups"][0]["max"] = json!(2);
         namespace.apply(cluster).await?;

@@ -6,10 +6,12 @@
 //! attach socket, JFR ──probe──▶ findings  ┐
 //! work directory ─────logs───▶ lines      ┴─────  on loopback, for `top`, `profile` and `logs`
 //! output, event logs ─ship──▶ the archive
+//! a master's class-data archives ──────▶          on the pod IP, for its cluster's JVMs
 //! ```
 //!
 //! It starts no thread after its own start, so it still answers in a pod that has run out of them.
 
+pub(crate) mod class_data;
 mod files;
 pub mod logs;
 mod metrics;

@@ -88,4 +88,5 @@ pub(crate) const GATEWAY_UI_PORT: u16 = 8080;
 /// For the operator.
 pub(crate) const GATEWAY_PORT: u16 = 9407;
 pub(crate) const ARCHIVE_PORT: u16 = 9408;
+pub(crate) const CLASS_DATA_PORT: u16 = 9409;
 pub(crate) const HISTORY_PORT: u16 = 18080;

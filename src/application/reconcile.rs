@@ -91,6 +91,9 @@ impl Reconciler<Application> for ApplicationReconciler {
 
     fn forget(&mut self) {
         self.withdraw();
+        if let Some((cluster, _)) = &self.counted {
+            self.context.clusters.board.book(cluster, &self.key.name, None);
+        }
         self.count(None);
     }
 }
@@ -117,7 +120,8 @@ impl ApplicationReconciler {
         let valid = self.validate(object);
         if let Some(written) = &object.spec.schedule {
             let _turn = context.turns.acquire().await;
-            return Ok((schedule::reconcile(owner, run, written, valid.err()).await?, None));
+            let book = |booking| context.clusters.board.book(&cluster, &self.key.name, booking);
+            return Ok((schedule::reconcile(owner, run, written, valid, book).await?, None));
         }
         let name =
             drivers::name(&self.key.name, &object.uid().unwrap_or_default(), status.ended_attempts + 1);

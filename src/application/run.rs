@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 
 use crate::api::application::{Application, ApplicationStatus, Phase};
+use crate::api::names;
 use crate::api::reason::{Explanation, Reason};
 use crate::api::valid::duration;
 use crate::cluster::drivers::Progress;
@@ -103,6 +105,9 @@ impl Run<'_> {
             }
             next.start_time = next.start_time.or(pod.accepted.map(Time));
             next.app_id = progress.app_id.clone().unwrap_or(next.app_id);
+            let is_scheduled = self.object.labels().contains_key(names::SCHEDULE);
+            next.first_executors =
+                next.first_executors.max(progress.first_executors.filter(|_| is_scheduled));
         }
         let end = if let Attempt::Started(pod, _) = &attempt {
             pod.driver.as_ref().and_then(|it| it.end.as_ref())

@@ -1,5 +1,6 @@
 //! An Application with a schedule makes an Application for each run, and shows the latest as its own status.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,11 +10,12 @@ use kube::ResourceExt;
 use super::run::{Run, say, span};
 use crate::api::application::{
     Application, ApplicationSpec, ApplicationStatus, Concurrency, Phase, Schedule, Timetable,
+    ValidApplication,
 };
 use crate::api::reason::Reason;
 use crate::api::valid::Invalid;
 use crate::api::{ObjectKey, names};
-use crate::cluster::drivers;
+use crate::cluster::drivers::{self, Booking, OPENING};
 use crate::pods::controller_uid;
 use crate::runtime::clock::{after, whole_seconds};
 use crate::runtime::kubernetes::{Error, creating};
@@ -30,6 +32,8 @@ struct Plan {
     create: Option<Application>,
     status: ApplicationStatus,
     again: Option<Timestamp>,
+    /// When, and how many executors.
+    booking: Option<(Timestamp, u32)>,
 }
 
 /// Returns when it next has something to do. A run is named after the time that follows from the stored status, and
@@ -38,7 +42,8 @@ pub async fn reconcile(
     owner: &Owner<'_, Application>,
     run: &Run<'_>,
     schedule: &Schedule,
-    invalid: Option<Invalid>,
+    valid: Result<Arc<ValidApplication>, Invalid>,
+    book: impl FnOnce(Option<Booking>),
 ) -> Result<Option<Timestamp>, Error> {
     let (api, mut runs) = (owner.kubernetes.typed::<Application>(&owner.key.namespace), Vec::new());
     for name in &run.status.runs {
@@ -48,8 +53,13 @@ pub async fn reconcile(
         };
         runs.extend(found.filter(|it| controller_uid(&it.metadata) == owner.metadata.uid));
     }
-    let timetable = invalid.map_or_else(|| Timetable::try_from(schedule), Err);
+    let timetable = valid.clone().and_then(|_| Timetable::try_from(schedule));
     let plan = plan(run, schedule.concurrency, timetable.as_ref(), &runs);
+    book(valid.ok().zip(plan.booking).map(|(application, (due, executors))| Booking {
+        application,
+        due,
+        executors,
+    }));
     for run in plan.delete.iter().map(|at| &runs[*at]) {
         owner.delete_object(&run.name_any(), &run.uid().unwrap_or_default()).await?;
     }
@@ -94,9 +104,20 @@ fn plan(
 
     let staying = || (0..runs.len()).filter(|at| !delete.contains(at)).map(|at| &runs[at]).chain(&create);
     let latest = staying().last().map(|run| run.status.clone().unwrap_or_default());
+    let wanted_by = |at: &usize| runs[*at].status.as_ref()?.first_executors;
+    let expected = ended.iter().rev().find_map(wanted_by).or(status.expected_executors);
+    // From its first moment a run has a place for one executor.
+    let opening = last.as_ref().map(|time| time.0).filter(|began| now < after(*began, OPENING));
+    let booking = match latest.as_ref().filter(|it| it.end_time.is_none()).zip(opening) {
+        Some((run, began)) => {
+            expected.map(|all| (began, all.saturating_sub(run.first_executors.unwrap_or(1))))
+        }
+        None => next.filter(|_| may_start && create.is_none()).zip(expected),
+    };
     let mut shown = ApplicationStatus {
         observed_generation: object.metadata.generation.unwrap_or_default(),
         runs: staying().map(ResourceExt::name_any).collect(),
+        expected_executors: expected,
         last_schedule_time: last,
         next_schedule_time: next.map(Time),
         conditions: status.conditions.clone(),
@@ -118,7 +139,7 @@ fn plan(
     }
     let watches = (!active.is_empty() || create.is_some()).then(|| now + PERIOD);
     let again = ended.iter().filter_map(expiry).chain(next).chain(watches).filter(|time| *time > now).min();
-    Plan { delete, create, status: shown, again }
+    Plan { delete, create, status: shown, again, booking }
 }
 
 fn new_run(object: &Application, due: Timestamp) -> Application {
@@ -152,6 +173,32 @@ mod tests {
         let run = Run { object: &object, status: &status, now: time(hour) };
         let plan = plan(&run, schedule.concurrency, Timetable::try_from(schedule).as_ref(), &runs);
         (plan.delete, plan.create.map(|run| run.name_any()), plan.status.phase)
+    }
+
+    #[test]
+    fn workers_are_booked_for_what_the_last_run_began_with_until_the_next_has_asked() {
+        let time = |second| Timestamp::from_second(second).unwrap();
+        let ended = || json!({"endTime": time(3700), "firstExecutors": 5});
+        for (now, last, spec, runs, expected) in [
+            (7000, 3600, json!({}), vec![ended()], Some((7200, 5))),
+            (7000, 3600, json!({}), vec![], Some((7200, 2))),
+            (7000, 3600, json!({"suspend": true}), vec![ended()], None),
+            (7000, 3600, json!({}), vec![json!({})], None),
+            (7200, 3600, json!({}), vec![ended()], Some((7200, 4))),
+            (7210, 7200, json!({}), vec![ended(), json!({"firstExecutors": 3})], Some((7200, 2))),
+            (7260, 7200, json!({}), vec![ended(), json!({"firstExecutors": 3})], None),
+        ] {
+            let base = json!({"cluster": "etl", "main": "a.py", "schedule": {"cron": "@hourly"}});
+            let object = Application::new("a", typed(merged(base, spec)));
+            let runs = Vec::from_iter(
+                runs.into_iter().map(|it| Application { status: typed(it), ..object.clone() }),
+            );
+            let status = typed(json!({"lastScheduleTime": time(last), "expectedExecutors": 2}));
+            let timetable = Timetable::try_from(object.spec.schedule.as_ref().unwrap());
+            let run = Run { object: &object, status: &status, now: time(now) };
+            let booking = plan(&run, Concurrency::Forbid, timetable.as_ref(), &runs).booking;
+            assert_eq!(booking.map(|(due, executors)| (due.as_second(), executors)), expected, "at {now}");
+        }
     }
 
     #[test]

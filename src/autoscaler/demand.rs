@@ -84,6 +84,11 @@ impl Demand {
         self.headroom.started(took);
     }
 
+    /// How long one usually takes.
+    pub(crate) fn startup(&self) -> Duration {
+        self.headroom.startup()
+    }
+
     fn advance(&mut self, now: Duration) {
         let gap = self.last_reading.map(|last| now.saturating_sub(last));
         self.last_reading = self.last_reading.max(Some(now));

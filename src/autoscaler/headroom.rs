@@ -53,9 +53,13 @@ impl Headroom {
         self.startup = Some(self.startup.map_or(took, |usual| (usual * 3 + took) / 4));
     }
 
+    pub fn startup(&self) -> Duration {
+        self.startup.unwrap_or(FIRST_GUESS).max(Duration::from_secs(1))
+    }
+
     /// Takes a reading, with the highest need of its `window`, and returns the headroom.
     pub fn observe(&mut self, now: Duration, need: u32, peak: u32, window: Duration) -> u32 {
-        let startup = self.startup.unwrap_or(FIRST_GUESS).max(Duration::from_secs(1));
+        let startup = self.startup();
         let highest = self.within_startup.observe(now, need, startup);
         let lingering = self.within_longer_window.observe(now, need, window.saturating_add(ALLOWANCE));
         if need > 0 {

@@ -7,7 +7,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::agent::server::Agent;
-use crate::agent::ship;
+use crate::agent::{class_data, ship};
+use crate::api::names::CLASS_DATA_PORT;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +24,9 @@ pub struct Args {
     /// End once this file exists, so that a job's pod can complete
     #[arg(long, value_name = "FILE", env = "TIDEPOOL_UNTIL")]
     until: Option<PathBuf>,
+    /// Hand out the class-data archives in this folder, on port 9409
+    #[arg(long, value_name = "DIR", env = "TIDEPOOL_CLASS_DATA_DIR")]
+    class_data: Option<PathBuf>,
     #[command(flatten)]
     shipping: ship::Options,
 }
@@ -35,6 +39,9 @@ impl Args {
                 tokio::time::sleep(std::time::Duration::from_millis(250)).await;
             }
         };
+        if let Some(folder) = self.class_data {
+            tokio::spawn(class_data::serve(folder, (self.listen.ip(), CLASS_DATA_PORT).into()));
+        }
         let stop = CancellationToken::new();
         let shipper = self.shipping.start(self.work_dir.clone(), stop.clone())?;
         let outcome = tokio::select! {

@@ -252,6 +252,12 @@ impl<'a> Builder<'a> {
         SparkPod::daemon(self.cluster, self.config, self.lockstep, self.adaptation, daemon)
     }
 
+    pub fn speed_up(&self, pod: &mut SparkPod, role: Role) {
+        if self.doors.speed_ups.class_data {
+            pod.use_class_data(self.cluster, role);
+        }
+    }
+
     pub fn selector(&self, role: Role) -> BTreeMap<String, String> {
         strings([(names::CLUSTER, &self.cluster.name), (names::ROLE, role.into())])
     }

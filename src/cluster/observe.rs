@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::desired::Desired;
-use super::drivers::Claim;
+use super::drivers::{Booking, Claim};
 use super::reconcile::Round;
 use super::{connect, gateway, master};
 use crate::api::reason::{Explanation, Reason};
@@ -25,6 +25,7 @@ pub struct Observed {
     pub details: Details,
     /// Of its Applications, in order, each with whether it has been admitted.
     pub claims: Vec<(Arc<Claim>, bool)>,
+    pub bookings: Vec<Booking>,
     /// `None` if there is none, or it does not answer.
     pub gateway: Option<Activity>,
     /// Nodes under these pods that are cordoned or about to be removed, and since when.
@@ -96,6 +97,7 @@ pub(super) async fn observe(
         spark,
         details,
         claims,
+        bookings: context.board.bookings(owner.key),
         gateway,
         cordons,
         lost,

@@ -110,6 +110,7 @@ impl Seen {
             spark: self.reading.clone(),
             details: Default::default(),
             claims: Vec::new(),
+            bookings: Vec::new(),
             gateway: None,
             cordons: self.draining_nodes.iter().map(|node| (node.clone(), Timestamp::MAX)).collect(),
             lost: BTreeSet::new(),

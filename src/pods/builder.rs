@@ -53,8 +53,6 @@ pub struct Jvm<'a> {
 pub struct Daemon<'a> {
     pub role: Role,
     pub class: &'static str,
-    /// JVM options on top of those that every daemon gets.
-    pub java_options: &'a [&'a str],
     pub arguments: Vec<String>,
     pub revision: &'a str,
     pub heap_mib: u32,
@@ -105,10 +103,7 @@ impl SparkPod {
         };
         let mut pod = Self::new(cluster, config, lockstep, adaptation, jvm);
         pod.set(variable("SPARK_DAEMON_MEMORY", &format!("{}m", daemon.heap_mib)));
-        pod.set(variable(
-            "SPARK_DAEMON_JAVA_OPTS",
-            &[&[QUICK_START], daemon.java_options].concat().join(" "),
-        ));
+        pod.set(variable("SPARK_DAEMON_JAVA_OPTS", QUICK_START));
         pod
     }
 
@@ -181,13 +176,14 @@ impl SparkPod {
         self.metadata.annotations.get_or_insert_default().insert(key.into(), value.into());
     }
 
-    /// Puts a file into [`CONF_DIR`], by way of an annotation.
+    /// Puts a file into [`CONF_DIR`], by way of an annotation. One that begins with `#!` can be run.
     pub(super) fn add_file(&mut self, name: &str, annotation: &str, text: &str) {
         self.annotate(annotation, text);
         let field_ref = Some(field(&format!("metadata.annotations['{annotation}']")));
         let volume = self.spec.volumes.iter_mut().flatten().find(|volume| volume.name == FILES_VOLUME);
         if let Some(source) = volume.and_then(|volume| volume.downward_api.as_mut()) {
-            let file = DownwardAPIVolumeFile { path: name.into(), field_ref, ..Default::default() };
+            let mode = text.starts_with("#!").then_some(0o555);
+            let file = DownwardAPIVolumeFile { path: name.into(), field_ref, mode, ..Default::default() };
             source.items.get_or_insert_default().push(file);
         }
     }
@@ -300,7 +296,7 @@ pub fn from_field(name: &str, path: &str) -> EnvVar {
     from_source(name, EnvVarSource { field_ref: Some(field(path)), ..Default::default() })
 }
 
-fn from_source(name: &str, source: EnvVarSource) -> EnvVar {
+pub(super) fn from_source(name: &str, source: EnvVarSource) -> EnvVar {
     EnvVar { name: name.into(), value: None, value_from: Some(source) }
 }
 

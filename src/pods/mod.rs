@@ -3,6 +3,7 @@
 mod adaptation;
 mod agent;
 mod builder;
+mod class_data;
 pub mod devices;
 mod driver;
 mod exception;

@@ -6,6 +6,7 @@
 
 mod generate;
 mod job;
+mod launch;
 mod peers;
 pub mod plot;
 mod policy;
@@ -17,8 +18,9 @@ mod workers;
 
 pub use generate::Shape;
 pub use job::Job;
+pub use launch::Launch;
 pub use policy::{Policy, Setup};
-pub use replay::{LONGEST, Outcome, Sample, replay};
+pub use replay::{LONGEST, Outcome, Sample, replay, replay_launched};
 pub use trace::Trace;
 
 #[cfg(test)]

@@ -1,14 +1,18 @@
 //! The replay's Spark master: jobs take cores in order of arrival and keep them until they end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use super::job::Job;
+use super::launch::Launch;
 use super::workers::{WorkerId, Workers};
 
 #[derive(Default)]
 struct Active {
+    wanted: u32,
     held: u32,
+    /// Those of them whose executors have started.
+    working: u32,
     /// The core-seconds that were left at `since`.
     left: u64,
     since: u64,
@@ -17,7 +21,7 @@ struct Active {
 
 impl Active {
     fn end(&self) -> Option<u64> {
-        (self.held > 0).then(|| self.since + self.left.div_ceil(self.held.into()))
+        (self.working > 0).then(|| self.since + self.left.div_ceil(self.working.into()))
     }
 }
 
@@ -25,9 +29,15 @@ impl Active {
 pub struct Scheduler<'a> {
     /// In order of arrival. Everywhere else a job is its index here.
     jobs: &'a [Job],
+    launch: Launch,
+    executor_cores: u32,
     /// One for each job that has arrived. That of a job which has ended is empty.
     active: Vec<Active>,
+    /// How many have asked for all their cores.
+    asked: usize,
     short_of_cores: BTreeSet<usize>,
+    /// When, and for which job, so many more cores will work.
+    starting: BTreeMap<(u64, usize), u32>,
     ends: BTreeSet<(u64, usize)>,
     pub cores_used: u64,
     pub cores_unmet: u64,
@@ -38,8 +48,8 @@ pub struct Scheduler<'a> {
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(jobs: &'a [Job]) -> Self {
-        Self { jobs, ..Self::default() }
+    pub fn new(jobs: &'a [Job], launch: Launch, executor_cores: u32) -> Self {
+        Self { jobs, launch, executor_cores, ..Self::default() }
     }
 
     pub fn is_done(&self) -> bool {
@@ -48,47 +58,60 @@ impl<'a> Scheduler<'a> {
 
     /// Ends, admits and places the jobs of the second `now`.
     pub fn step(&mut self, now: u64, workers: &mut Workers) {
+        let (jobs, Launch { driver, backlog, executor, .. }) = (self.jobs, self.launch);
         while let Some(&(_, job)) = self.ends.first().filter(|(end, _)| *end <= now) {
-            self.ends.pop_first();
             self.end(job, now, workers);
         }
-        while let Some(job) = self.jobs.get(self.active.len()).filter(|job| job.submit <= now) {
-            self.short_of_cores.insert(self.active.len());
+        while let Some(job) = jobs.get(self.active.len()).filter(|job| job.submit <= now) {
             self.active.push(Active { left: job.core_seconds(), ..Active::default() });
-            self.cores_unmet += u64::from(job.cores);
+            let first = job.cores.min(self.executor_cores);
+            self.change(self.active.len() - 1, now, |it| it.wanted = first);
             self.waiting += 1;
         }
+        while let Some(job) = jobs.get(self.asked).filter(|job| job.submit + driver + backlog <= now) {
+            self.change(self.asked, now, |it| it.wanted = if it.wanted > 0 { job.cores } else { 0 });
+            self.asked += 1;
+        }
         while let Some(&job) = self.short_of_cores.first().filter(|_| workers.have_room()) {
-            let Active { held, hosts, .. } = &mut self.active[job];
-            let (mut held, wanted) = (*held, self.jobs[job].cores);
+            let Active { held, wanted, hosts, .. } = &mut self.active[job];
             self.waiting -= u32::from(hosts.is_empty());
-            while held < wanted
-                && let Some((host, cores)) = workers.place(job, wanted - held)
+            let mut granted = 0;
+            while *held + granted < *wanted
+                && let Some((host, cores)) = workers.place(job, *wanted - *held - granted)
             {
                 hosts.push(host);
-                held += cores;
+                granted += cores;
             }
-            self.set_held(job, held, now);
+            self.change(job, now, |it| it.held += granted);
+            *self.starting.entry((now.max(jobs[job].submit + driver) + executor, job)).or_default() +=
+                granted;
+        }
+        while let Some(due) = self.starting.first_entry().filter(|due| due.key().0 <= now) {
+            let ((_, job), cores) = due.remove_entry();
+            self.change(job, now, |it| it.working += cores);
         }
     }
 
     /// Takes cores from a job. It keeps its progress, which flatters the policies that do this.
     pub fn evict(&mut self, job: usize, cores: u32, now: u64) {
-        self.set_held(job, self.active[job].held - cores, now);
+        self.change(job, now, |it| it.held -= cores);
     }
 
-    fn set_held(&mut self, job: usize, held: u32, now: u64) {
+    fn change(&mut self, job: usize, now: u64, edit: impl FnOnce(&mut Active)) {
         let active = &mut self.active[job];
         if let Some(end) = active.end() {
             self.ends.remove(&(end, job));
         }
-        active.left -= u64::from(active.held) * (now - active.since);
+        active.left = active.left.saturating_sub(u64::from(active.working) * (now - active.since));
         active.since = now;
-        self.cores_used = self.cores_used + u64::from(held) - u64::from(active.held);
-        self.cores_unmet = self.cores_unmet + u64::from(active.held) - u64::from(held);
-        active.held = held;
+        self.cores_used -= u64::from(active.held);
+        self.cores_unmet -= u64::from(active.wanted - active.held);
+        edit(active);
+        active.working = active.working.min(active.held);
+        self.cores_used += u64::from(active.held);
+        self.cores_unmet += u64::from(active.wanted - active.held);
         self.ends.extend(active.end().map(|end| (end, job)));
-        if held < self.jobs[job].cores {
+        if active.held < active.wanted {
             self.short_of_cores.insert(job);
         } else {
             self.short_of_cores.remove(&job);
@@ -96,12 +119,9 @@ impl<'a> Scheduler<'a> {
     }
 
     fn end(&mut self, job: usize, now: u64, workers: &mut Workers) {
-        let active = take(&mut self.active[job]);
-        let Job { submit, cores, duration } = self.jobs[job];
-        active.hosts.iter().for_each(|host| workers.release(*host, job, now));
-        self.short_of_cores.remove(&job);
-        self.cores_used -= u64::from(active.held);
-        self.cores_unmet -= u64::from(cores - active.held);
+        self.active[job].hosts.iter().for_each(|host| workers.release(*host, job, now));
+        self.change(job, now, |it| drop(take(it)));
+        let Job { submit, duration, .. } = self.jobs[job];
         self.delays.push(now - submit - u64::from(duration));
     }
 }

@@ -49,6 +49,8 @@ pub(crate) struct Settings {
     pub size: ExecutorSize,
     /// The bounds of dynamic allocation, which hold for each profile apart.
     pub executors: (u32, u32),
+    /// The share of its backlog that it asks executors for. `None` if its ramp is slower than Spark's own, on purpose.
+    pub allocation_ratio: Option<f64>,
     /// By ID, beside the default.
     pub profiles: BTreeMap<u32, Profile>,
     /// The pod that it says it runs in, if it is an Application's.
@@ -70,6 +72,8 @@ pub(crate) struct Stages {
     /// Tasks that are running or could be, by profile.
     pub runnable: BTreeMap<u32, u32>,
     pub has_running_tasks: bool,
+    /// How long they would take on one slot, if every stage has finished a task to go by.
+    pub seconds_left: Option<u64>,
 }
 
 /// The setting by which an Application's driver names its pod.
@@ -119,10 +123,13 @@ impl Settings {
         if environment.spark_properties.is_empty() {
             return Err(UNEXPECTED);
         }
-        let number = |name: &str| {
-            let (_, value) = environment.spark_properties.iter().find(|(key, _)| key == name)?;
-            value.trim().parse().ok().filter(|number| *number > 0)
-        };
+        let text =
+            |name: &str| Some(environment.spark_properties.iter().find(|(key, _)| key == name)?.1.trim());
+        let number = |name: &str| text(name)?.parse().ok().filter(|number| *number > 0);
+        let dynamic = |name: &str| text(&format!("spark.dynamicAllocation.{name}"));
+        let is_hasty = ["schedulerBacklogTimeout", "sustainedSchedulerBacklogTimeout"]
+            .iter()
+            .all(|name| dynamic(name).is_none_or(|time| ["1", "1s"].contains(&time)));
         let profile = |listed: &Listed| {
             let amounts = listed.executor_resources.iter().map(|(name, it)| (name.clone(), it.amount as u32));
             let mut devices: Devices = amounts.collect();
@@ -132,9 +139,8 @@ impl Settings {
             let task = listed.task_resources.iter().map(|(name, it)| (name.clone(), it.amount)).collect();
             (listed.id, Profile { cores, memory_mib, devices, task })
         };
-        let pod = environment.spark_properties.iter().find(|(key, _)| key == POD_SETTING);
         Ok(Self {
-            pod: pod.map(|(_, name)| crate::text::printable(name, 253)),
+            pod: text(POD_SETTING).map(|name| crate::text::printable(name, 253)),
             size: ExecutorSize {
                 cores: number("spark.executor.cores"),
                 cores_per_task: number("spark.task.cpus").unwrap_or(1),
@@ -143,6 +149,11 @@ impl Settings {
                 number("spark.dynamicAllocation.minExecutors").unwrap_or(0),
                 number("spark.dynamicAllocation.maxExecutors").unwrap_or(u32::MAX),
             ),
+            allocation_ratio: dynamic("executorAllocationRatio")
+                .unwrap_or("1")
+                .parse()
+                .ok()
+                .filter(|_| is_hasty),
             profiles: environment.resource_profiles.iter().filter(|it| it.id != 0).map(profile).collect(),
         })
     }
@@ -176,11 +187,18 @@ impl Stages {
             num_active_tasks: i64,
             #[serde(default)]
             resource_profile_id: u32,
+            /// In milliseconds.
+            #[serde(default)]
+            executor_run_time: u64,
         }
-        let mut all = Self::default();
+        let mut all = Self { seconds_left: Some(0), ..Self::default() };
         for stage in json::<Vec<Stage>>(reply)? {
             let tasks = all.runnable.entry(stage.resource_profile_id).or_default();
-            *tasks = tasks.saturating_add(stage.num_tasks.saturating_sub(stage.num_completed_indices));
+            let left = stage.num_tasks.saturating_sub(stage.num_completed_indices);
+            *tasks = tasks.saturating_add(left);
+            let each = stage.executor_run_time.checked_div(stage.num_completed_indices.into());
+            all.seconds_left =
+                all.seconds_left.zip(each).map(|(sum, each)| sum + each.saturating_mul(left.into()) / 1000);
             all.has_running_tasks |= stage.num_active_tasks > 0;
         }
         Ok(all)

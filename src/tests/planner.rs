@@ -176,6 +176,7 @@ impl World {
             spark: snapshot,
             details: Default::default(),
             claims: Vec::new(),
+            bookings: Vec::new(),
             cordons: BTreeMap::new(),
             lost: self.lost.clone(),
             suspended_at: None,

@@ -518,6 +518,27 @@ spec:
                 description: Spark settings for the master and the workers, of less than 256 KiB in all.
                 maxProperties: 256
                 type: object
+              speedUps:
+                description: What makes jobs answer sooner. All are on.
+                nullable: true
+                properties:
+                  backlog:
+                    default: true
+                    description: Grow for all of a driver's waiting tasks at once, ahead of what Spark asks for.
+                    type: boolean
+                  classData:
+                    default: true
+                    description: Start JVMs from class-data archives that the master makes. It needs the agent. Changing it replaces the pods.
+                    type: boolean
+                  firstExecutor:
+                    default: true
+                    description: Start an Application's first executor with its Spark context, not with its first task.
+                    type: boolean
+                  schedule:
+                    default: true
+                    description: Start workers ahead of a scheduled Application, as many as its last run began with.
+                    type: boolean
+                type: object
               suspend:
                 default: false
                 description: Drains the workers, then runs no pods.

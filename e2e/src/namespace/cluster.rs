@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, LogParams, Patch};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
@@ -37,6 +37,23 @@ impl Namespace {
     /// A condition of a Cluster, or null.
     pub async fn condition(&self, name: &str, condition: &str) -> Result<Value> {
         Ok(tidepool_testkit::condition(&self.cluster(name).await?["status"], condition))
+    }
+
+    /// Waits until a master has made the class-data archive for a `worker` or for a `job`.
+    pub async fn class_data(&self, cluster: &str, archive: &str) -> Result<()> {
+        let log = wait::value(&format!("the archive for a {archive}"), 900, async || {
+            let log = self.api::<Pod>().logs(&format!("{cluster}-master-0"), &Self::spark_log()).await?;
+            let is_done = log.contains(&format!("archive for a {archive}")) || log.contains("No class-data");
+            Ok(is_done.then_some(log))
+        })
+        .await?;
+        ensure!(log.contains(&format!("Made the class-data archive for a {archive}")), "{log}");
+        self.note(&format!("the archive for a {archive} is made"));
+        Ok(())
+    }
+
+    pub fn spark_log() -> LogParams {
+        LogParams { container: Some("spark".into()), ..Default::default() }
     }
 
     /// The master's own `/json/`.

@@ -45,6 +45,12 @@ pub struct ApplicationStatus {
     /// From `startTime` to `endTime`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub duration: String,
+    /// For a run of a schedule: the most executors that it wanted at once in its first minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_executors: Option<u32>,
+    /// With a schedule: the same for the last run that had any. Workers for as many start ahead of the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_executors: Option<u32>,
     /// With a schedule: when its latest run was made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_schedule_time: Option<Time>,

@@ -2,6 +2,7 @@
 //! descriptions. The released [`ClusterSpec`] cannot grow, so these fields stand beside it.
 
 mod history;
+mod speed_ups;
 mod valid;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::history::{History, Place, ValidHistory};
+pub use self::speed_ups::SpeedUps;
 pub use self::valid::{ValidDoors, ValidGateway};
 use super::cluster::{Cluster, ClusterSpec, SecretRef};
 use super::status::ClusterStatus;
@@ -43,15 +45,16 @@ impl WholeCluster {
         Cluster { metadata, spec: self.spec.released.clone(), status: None }
     }
 
-    /// An agent hears of the archive only at its start, so turning that on or off counts as a restart.
+    /// A pod hears of the archive and of class data only at its start, so turning either on or off counts as a restart.
     fn restart(&self) -> Option<String> {
-        let written =
-            self.metadata.annotations.as_ref().and_then(|all| all.get(names::RESTARTED_AT)).cloned();
-        if self.spec.doors.history.is_some() {
-            Some(written.unwrap_or_default() + "+history")
-        } else {
-            written
-        }
+        let doors = &self.spec.doors;
+        let written = self.metadata.annotations.as_ref().and_then(|all| all.get(names::RESTARTED_AT));
+        let parts = [
+            written.map(String::as_str),
+            doors.history.as_ref().map(|_| "+history"),
+            doors.speed_ups.filter(|it| !it.class_data).map(|_| "-classData"),
+        ];
+        parts.iter().any(Option::is_some).then(|| parts.into_iter().flatten().collect())
     }
 }
 
@@ -75,10 +78,13 @@ pub struct Doors {
     pub history: Option<Box<History>>,
     /// The small pod that serves those three.
     pub gateway: Option<Box<Gateway>>,
+    /// What makes jobs answer sooner. All are on.
+    #[serde(rename = "speedUps")]
+    pub speed_ups: Option<SpeedUps>,
 }
 
 impl Doors {
-    pub const FIELDS: [&str; 4] = ["connect", "ui", "history", "gateway"];
+    pub const FIELDS: [&str; 5] = ["connect", "ui", "history", "gateway", "speedUps"];
 
     pub fn has_ui(&self) -> bool {
         self.ui.as_ref().map_or(self.history.is_some(), |ui| ui.enabled)

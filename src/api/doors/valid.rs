@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Connect, Urls, ValidHistory, WholeCluster};
+use super::{Connect, SpeedUps, Urls, ValidHistory, WholeCluster};
 use crate::api::application::ValidApplication;
 use crate::api::cluster::{LONGEST_NAME, SecretRef};
 use crate::api::names::{self, CONNECT_PORT};
@@ -25,6 +25,7 @@ pub struct ValidDoors {
     pub history: Option<ValidHistory>,
     /// With any of those.
     pub gateway: Option<ValidGateway>,
+    pub speed_ups: SpeedUps,
 }
 
 #[derive(Clone, Debug)]
@@ -44,18 +45,19 @@ pub struct ValidGateway {
 }
 
 impl ValidDoors {
-    pub const NONE: Self = Self { connect: None, ui: false, history: None, gateway: None };
+    pub const NONE: Self =
+        Self { connect: None, ui: false, history: None, gateway: None, speed_ups: SpeedUps::ALL };
 
     pub fn new(object: &WholeCluster, cluster: &ValidCluster) -> Result<Self, Invalid> {
         let (doors, restart) = (&object.spec.doors, object.restart());
         let connect = doors.connect.as_deref().filter(|connect| connect.enabled);
         let connect =
             connect.map(|written| ValidConnect::new(written, cluster, restart.as_ref())).transpose()?;
-        let ui = doors.has_ui();
+        let (ui, speed_ups) = (doors.has_ui(), doors.speed_ups.unwrap_or_default());
         let history =
             doors.history.as_ref().map(|written| ValidHistory::new(written, cluster)).transpose()?;
         if connect.is_none() && !ui && history.is_none() {
-            return Ok(Self::NONE);
+            return Ok(Self { speed_ups, ..Self::NONE });
         } else if cluster.name.len() >= LONGEST_NAME {
             let problem =
                 format!("needs a Cluster with a name of under {LONGEST_NAME} characters, for its gateway's");
@@ -66,7 +68,7 @@ impl ValidDoors {
         let secrets = connect.as_ref().map(|connect| json!([connect.token, connect.tls]));
         let archive = history.as_ref().map(|it| json!([it.place, it.retention.as_secs(), it.most_mib]));
         let revision = digest(json!([secrets, ui, archive, template, restart]));
-        Ok(Self { connect, ui, history, gateway: Some(ValidGateway { template, revision }) })
+        Ok(Self { connect, ui, history, gateway: Some(ValidGateway { template, revision }), speed_ups })
     }
 
     pub fn urls(&self, ValidCluster { name, namespace, .. }: &ValidCluster) -> Urls {

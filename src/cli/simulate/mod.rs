@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 
 use super::output::{self, Format};
-use crate::simulate::{Job, LONGEST, Outcome, Policy, Setup, Trace, plot, replay, report};
+use crate::simulate::{Job, LONGEST, Launch, Outcome, Policy, Setup, Trace, plot, replay_launched, report};
 
 const MOST_WORKERS: u32 = 1_000_000;
 
@@ -25,9 +25,15 @@ pub struct Args {
     /// Cores of each worker [default: 4]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     worker_cores: Option<u32>,
-    /// How long a worker takes from created to usable [default: 30s]
+    /// How long a worker takes from created to usable. Add a new node's time if it usually waits for one [default: 3s]
     #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
     startup: Option<Duration>,
+    /// How long a job takes from its arrival to its Spark context [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
+    driver_startup: Option<Duration>,
+    /// How long an executor takes to run its first task [default: 6s]
+    #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
+    executor_startup: Option<Duration>,
     /// The fewest workers [default: 0]
     #[arg(long, value_name = "N")]
     min: Option<u32>,
@@ -60,8 +66,13 @@ impl Args {
             .with_context(|| format!("cannot read {}", self.trace.display()))?;
         notes.iter().for_each(|note| eprintln!("note: {note}"));
 
+        let launch = Launch {
+            driver: self.driver_startup.map_or(Launch::MEASURED.driver, |time| time.as_secs()),
+            executor: self.executor_startup.map_or(Launch::MEASURED.executor, |time| time.as_secs()),
+            ..Launch::MEASURED
+        };
         let outcomes: Option<Vec<_>> =
-            Policy::ALL.iter().map(|policy| replay(&jobs, *policy, &setup)).collect();
+            Policy::ALL.iter().map(|policy| replay_launched(&jobs, *policy, &setup, launch)).collect();
         let outcomes = outcomes.with_context(|| {
             let days = LONGEST / 86_400;
             format!(
@@ -90,7 +101,7 @@ impl Args {
         };
         let setup = Setup {
             worker_cores: self.worker_cores.unwrap_or(base.worker_cores),
-            startup: self.startup.unwrap_or(base.startup),
+            startup: self.startup.unwrap_or(Duration::from_secs(Launch::MEASURED_STARTUP)),
             min: self.min.unwrap_or(base.min),
             max: self.max.unwrap_or(base.max),
             window: self.window.unwrap_or(base.window),
@@ -147,7 +158,7 @@ fn text(jobs: &[Job], setup: &Setup, outcomes: &[Outcome]) -> String {
     });
     format!(
         "{}\n\n{}\nCost is the worker time paid for, over the least that the work needs.\n\
-         Delay is how much later a job ends than if it had had all its cores on arrival.\n",
+         Delay is how much later a job ends than if all its cores had worked from its arrival.\n",
         report::summary(jobs, setup),
         output::table(header, rows, 1..7)
     )

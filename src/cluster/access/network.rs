@@ -11,8 +11,8 @@ use k8s_openapi::api::networking::v1::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::api::names::{
-    self, AGENT_PORT, ARCHIVE_PORT, BLOCK_MANAGER_PORT, CONNECT_PORT, GATEWAY_PORT, GATEWAY_UI_PORT,
-    MASTER_PORT, MASTER_UI_PORT, PORT_RETRIES, SHUFFLE_PORT, WORKER_UI_PORT,
+    self, AGENT_PORT, ARCHIVE_PORT, BLOCK_MANAGER_PORT, CLASS_DATA_PORT, CONNECT_PORT, GATEWAY_PORT,
+    GATEWAY_UI_PORT, MASTER_PORT, MASTER_UI_PORT, PORT_RETRIES, SHUFFLE_PORT, WORKER_UI_PORT,
 };
 use crate::cluster::children::{Built, Child};
 use crate::cluster::desired::Builder;
@@ -23,7 +23,11 @@ pub fn master(builder: &Builder, child: Child) -> Built {
     let gateway =
         Peer { pod_selector: Some(selecting(builder.selector(Role::Gateway))), ..Default::default() };
     readers.extend(builder.doors.ui.then_some(gateway));
-    let rules = [allow(clients(builder), [port(MASTER_PORT)]), allow(readers, [port(MASTER_UI_PORT)])];
+    let rules = [
+        allow(clients(builder), [port(MASTER_PORT)]),
+        allow(readers, [port(MASTER_UI_PORT)]),
+        Rule { ports: Some(vec![port(CLASS_DATA_PORT)]), ..members(builder) },
+    ];
     policy(builder, child, builder.selector(Role::Master), rules)
 }
 

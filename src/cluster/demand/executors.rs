@@ -6,6 +6,9 @@ use crate::spark::Snapshot;
 use crate::spark::application::{Page, State};
 use crate::spark::master::Application;
 
+/// A backlog that the executors at hand clear in this time is left to Spark's ramp.
+const SHORT_BACKLOG_SECONDS: u64 = 10;
+
 /// The default profile's come first. Those that are met are there too, for their size.
 pub fn unmet(
     state: &ClusterState,
@@ -61,6 +64,20 @@ pub fn unmet(
         request.executors = target.saturating_sub(granted);
         (limit, granted_by_default) = (limit - target, granted_by_default.saturating_sub(granted));
         all.push(request);
+    }
+    // Only while Spark itself asks for more, and for tasks that will still be there when new workers are.
+    let stages = work.and_then(|work| work.stages.as_ref()).filter(|it| {
+        let slots = u64::from(page.cores_granted / settings.size.cores_per_task);
+        it.seconds_left.is_none_or(|left| left > slots * SHORT_BACKLOG_SECONDS)
+    });
+    if let Some(((stages, ratio), cores)) = stages.zip(settings.allocation_ratio).zip(cores_each)
+        && limit > granted_by_default
+        && default.devices_each.is_empty()
+        && state.desired.doors.speed_ups.backlog
+    {
+        let tasks = f64::from(*stages.runnable.get(&0).unwrap_or(&0)) * ratio;
+        let needed = (tasks / f64::from((cores / settings.size.cores_per_task).max(1))).ceil() as u32;
+        limit = limit.max(needed.min(settings.executors.1));
     }
     all.insert(0, ExecutorRequest { executors: limit.saturating_sub(granted_by_default), ..default });
     all

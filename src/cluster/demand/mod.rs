@@ -1,6 +1,7 @@
 //! From what applications ask for to the slots that the cluster asks the allocator for.
 
 mod barrier;
+mod booked;
 mod executors;
 mod failing;
 mod passed_over;
@@ -101,7 +102,10 @@ impl Demand {
         // An uncapped application would take any idle worker that we kept.
         let uncapped = requesters.iter().any(|requester| requester.takes_all);
         self.choose(state, &offers, uncapped);
+        let startup = self.groups.iter().filter_map(|(_, policy)| policy.startup()).max();
+        let booked = booked::due(state, startup.filter(|_| !uncapped), unmet.iter().chain(&lineup.wished));
         let prospects = prospects::add(state, &offers, unmet, lineup, &mut self.wanted);
+        booked::add(state, &offers, &booked, &mut self.wanted);
 
         let mut groups = Vec::with_capacity(offers.len());
         for (index, (group, wanted)) in cluster.groups.iter().zip(&self.wanted).enumerate() {

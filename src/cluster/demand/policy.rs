@@ -28,6 +28,11 @@ impl GroupPolicy {
         self.demand.iter_mut().for_each(|demand| demand.started(took));
     }
 
+    /// How long its workers take to start, while the policy is Demand.
+    pub fn startup(&self) -> Option<Duration> {
+        self.demand.as_ref().map(Demand::startup)
+    }
+
     /// Beside an `uncapped` application, no headroom is kept.
     pub fn choose(
         &mut self,

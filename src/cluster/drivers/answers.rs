@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Answer, Drivers, Progress, applications, find};
+use super::{Answer, Drivers, OPENING, Progress, applications, find};
 use crate::allocator::Limit;
 use crate::api::reason::{Explanation, Reason};
 use crate::cluster::demand::Requested;
@@ -79,7 +79,13 @@ impl Drivers {
                     && pod.lockstep.as_ref() != Some(&state.lockstep);
                 let must_leave = must_leave || is_mended;
                 let obstacle = lost.or(requester.map(|requester| requester.why(obstacles.shared.as_ref())));
-                Some(Answer::Running(Progress { app_id: id.cloned(), obstacle, must_leave }))
+                let opening = applications.get(name).filter(|it| it.age_millis < OPENING.as_millis() as i64);
+                let page = opening.and_then(|it| state.snapshot()?.applications.get(&it.id));
+                let lacking = requester.and_then(|it| it.requests.first());
+                let lacking = lacking.map_or(0, |it| it.executors.min(it.cores / it.cores_each.unwrap_or(1)));
+                let first_executors =
+                    page.map(|it| it.executors_granted.saturating_add(lacking)).filter(|it| *it > 0);
+                Some(Answer::Running(Progress { app_id: id.cloned(), first_executors, obstacle, must_leave }))
             }
             None if lineup.admitted.contains(name) => Some(Answer::Admitted),
             None if is_flowing && lineup.candidates.iter().any(|candidate| candidate == name) => None,

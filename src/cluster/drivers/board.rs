@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::Notify;
@@ -36,10 +37,23 @@ pub enum Answer {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Progress {
     pub app_id: Option<String>,
+    /// The executors that it has or lacks, during its [`OPENING`].
+    pub first_executors: Option<u32>,
     /// Why it is short of executors, or its node is a worry.
     pub obstacle: Option<Explanation>,
     /// A drain of its node has waited as long as it may, or it cannot start with what the cluster has since replaced.
     pub must_leave: bool,
+}
+
+/// How long the start of a run lasts.
+pub const OPENING: Duration = Duration::from_secs(60);
+
+/// The executors that a scheduled Application's next run will want, or that the one which has just begun has yet to ask for.
+#[derive(Clone, Debug)]
+pub struct Booking {
+    pub application: Arc<ValidApplication>,
+    pub due: Timestamp,
+    pub executors: u32,
 }
 
 /// What a driver is built from.
@@ -52,6 +66,8 @@ pub struct Board(Mutex<BTreeMap<ObjectKey, Line>>);
 struct Line {
     /// By pod.
     places: BTreeMap<String, Place>,
+    /// By Application.
+    bookings: BTreeMap<String, Booking>,
     cluster: Option<Arc<Notify>>,
     site: Option<Site>,
 }
@@ -87,6 +103,24 @@ impl Board {
             line.places.remove(pod);
             line.cluster.iter().for_each(|cluster| cluster.notify_one());
         });
+    }
+
+    /// Posts, renews or withdraws an Application's booking.
+    pub fn book(&self, cluster: &ObjectKey, application: &str, booking: Option<Booking>) {
+        match booking {
+            Some(booking) => {
+                lock(&self.0)
+                    .entry(cluster.clone())
+                    .or_default()
+                    .bookings
+                    .insert(application.into(), booking);
+            }
+            None => self.edit(cluster, |line| drop(line.bookings.remove(application))),
+        }
+    }
+
+    pub fn bookings(&self, cluster: &ObjectKey) -> Vec<Booking> {
+        lock(&self.0).get(cluster).iter().flat_map(|line| line.bookings.values()).cloned().collect()
     }
 
     /// In order, each with whether it has been admitted. `wake` is notified when they change.
@@ -135,7 +169,7 @@ impl Board {
         let mut lines = lock(&self.0);
         let Some(line) = lines.get_mut(cluster) else { return };
         edit(line);
-        if line.places.is_empty() && line.cluster.is_none() {
+        if line.places.is_empty() && line.bookings.is_empty() && line.cluster.is_none() {
             lines.remove(cluster);
         }
     }

@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use self::board::{Answer, Board, Claim, Progress, Site};
-pub use self::pod::{begin, name, owner, pod};
+pub use self::board::{Answer, Board, Booking, Claim, OPENING, Progress, Site};
+pub use self::pod::{begin, executor, name, owner, pod};
 use super::demand::{Prospects, too_large};
 use super::master;
 use super::state::ClusterState;

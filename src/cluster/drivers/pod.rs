@@ -28,6 +28,10 @@ fn settings(builder: &Builder, application: &ValidApplication) -> SparkConf {
     let mut settings = strings([("spark.app.name", &application.name), ("spark.jars.ivy", &ivy)]);
     settings.extend(client::settings(builder));
     settings.extend(application.conf.clone());
+    let [initial, least] = ["initial", "min"].map(|it| format!("spark.dynamicAllocation.{it}Executors"));
+    if builder.doors.speed_ups.first_executor && !settings.contains_key(&least) {
+        settings.entry(initial).or_insert("1".into());
+    }
     settings
 }
 
@@ -124,6 +128,7 @@ pub fn begin(
     pod.set(variable("TIDEPOOL_UPLOAD", if application.awaits_upload { "true" } else { "" }));
     pod.mount(WORK_DIR, empty_dir("work"));
     builder.doors.history.iter().for_each(|_| pod.ship(cluster, Some(&application.name)));
+    builder.speed_up(&mut pod, role);
     if let Some(name) = application.config_map.clone() {
         let config_map = Some(ConfigMapVolumeSource { name, ..Default::default() });
         pod.mount_read_only(

@@ -59,7 +59,6 @@ pub fn pod(builder: &Builder) -> Result<Option<Pod>, Invalid> {
     let daemon = Daemon {
         role: Role::History,
         class: "org.apache.spark.deploy.history.HistoryServer",
-        java_options: &[],
         arguments: Vec::new(),
         revision: &history.revision,
         heap_mib: HEAP_MIB,

@@ -7,7 +7,7 @@ use kube::api::ObjectMeta;
 use serde_json::json;
 
 use super::{CLAIM, MasterPhase};
-use crate::api::names::{self, MASTER_PORT, MASTER_UI_PORT};
+use crate::api::names::{self, CLASS_DATA_PORT, MASTER_PORT, MASTER_UI_PORT};
 use crate::api::valid::{Group, Invalid, ValidCluster, digest};
 use crate::cluster::children::{self, Built, Child};
 use crate::cluster::desired::Builder;
@@ -26,7 +26,6 @@ pub fn template(builder: &Builder) -> Result<PodTemplateSpec, Invalid> {
     let mut pod = builder.pod(Daemon {
         role: Role::Master,
         class: "org.apache.spark.deploy.master.Master",
-        java_options: &[],
         arguments: ["--host", &host, "--port", &port, "--webui-port", &ui_port].map(String::from).into(),
         revision: &cluster.master.revision,
         heap_mib: cluster.master.memory_mib / 5 * 3,
@@ -67,6 +66,7 @@ pub fn template(builder: &Builder) -> Result<PodTemplateSpec, Invalid> {
         pod.set(variable(RECOVERY_LOCK, &format!("{RECOVERY_DIR}/lock")));
         pod.prelude = lock_recovery();
     }
+    builder.speed_up(&mut pod, Role::Master);
     pod.finish(&cluster.master.template, "spec.master.podTemplate")
 }
 
@@ -99,10 +99,11 @@ pub fn stateful_set(builder: &Builder, child: Child) -> Built {
 /// master kills them as unknown, so the Service must not reach a master that is starting. Once Spark is ready
 /// it ignores readiness, or a failing agent would take the master off the network.
 pub fn service(builder: &Builder, child: Child) -> Built {
+    let ports = PORTS.iter().chain(&[("class-data", CLASS_DATA_PORT)]);
     let spec = ServiceSpec {
         selector: Some(builder.selector(Role::Master)),
         publish_not_ready_addresses: Some(builder.master == MasterPhase::Ready),
-        ports: Some(PORTS.iter().map(|(name, number)| children::service_port(name, *number)).collect()),
+        ports: Some(ports.map(|(name, number)| children::service_port(name, *number)).collect()),
         ..Default::default()
     };
     child.is(builder, Service { spec: Some(spec), ..Default::default() })

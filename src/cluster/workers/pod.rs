@@ -14,15 +14,6 @@ use crate::cluster::desired::Builder;
 use crate::pods::{Daemon, Role, devices, from_field, strings};
 use crate::runtime::clock::after;
 
-/// A worker's start is mostly the loading of some 6,000 classes, all from its image. Verifying them guards
-/// nothing: jobs run in JVMs of their own, which do verify. The first option lets a Java that has dropped
-/// the last one start all the same.
-const SKIP_VERIFICATION: &[&str] = &[
-    "-XX:+IgnoreUnrecognizedVMOptions",
-    "-XX:+UnlockDiagnosticVMOptions",
-    "-XX:-BytecodeVerificationRemote",
-];
-
 /// A worker that has not registered cannot be fenced, so only its kubelet's report can stop the operator
 /// from withdrawing it. A container that starts after its deadline therefore waits this long before it
 /// starts Spark, and the operator waits as long after the deadline. Either way the report has that much
@@ -72,7 +63,6 @@ pub fn pod(builder: &Builder, group: &Group, name: &str, replaces: Option<&str>)
     let mut pod = builder.pod(Daemon {
         role: Role::Worker,
         class: "org.apache.spark.deploy.worker.Worker",
-        java_options: SKIP_VERIFICATION,
         arguments: flags.chain([cluster.master_url()]).collect(),
         revision: &group.revision,
         heap_mib: (group.overhead_mib / 2).clamp(256, 2048),
@@ -108,6 +98,7 @@ pub fn pod(builder: &Builder, group: &Group, name: &str, replaces: Option<&str>)
     pod.set(from_field("TIDEPOOL_START_BY", &format!("metadata.annotations['{}']", names::START_BY)));
     pod.add_scratch(&cluster.spark_conf, &group.template);
     builder.doors.history.iter().for_each(|_| pod.ship(cluster, None));
+    builder.speed_up(&mut pod, Role::Worker);
     pod.offer_devices(&cluster.spark_conf, &group.template);
     if let Some(bytes) = group.mempool_bytes {
         pod.add_mempool(builder.config, bytes)

@@ -1,0 +1,46 @@
+//! Spark's own Kubernetes mode as its operators run it, without their own time: the driver's pod is made directly.
+
+use anyhow::Result;
+use serde_json::json;
+use tidepool_e2e::timed::{self, Marks};
+use tidepool_e2e::{Namespace, SPARK_4, example};
+
+pub async fn allow(namespace: &Namespace) -> Result<()> {
+    let resources = "--resource=pods,configmaps,services,persistentvolumeclaims";
+    namespace.kubectl(&["create", "role", "spark", "--verb=*", resources]).await?;
+    let account = format!("--serviceaccount={}:default", namespace.name);
+    namespace.kubectl(&["create", "rolebinding", "spark", "--role=spark", &account]).await.map(drop)
+}
+
+/// With the sizes and the CPU requests of the quickstart's pods, and as many executors.
+pub async fn time_job(namespace: &Namespace, work: &str) -> Result<Marks> {
+    let name = format!("native-{:04x}", fastrand::u16(..));
+    let settings = [
+        ("driver.host", "$(SPARK_DRIVER_BIND_ADDRESS)"),
+        ("executor.instances", "1"),
+        ("kubernetes.namespace", &namespace.name),
+        ("kubernetes.driver.pod.name", &name),
+        ("kubernetes.container.image", SPARK_4),
+        ("kubernetes.executor.request.cores", "200m"),
+    ];
+    let mut args = vec!["driver".to_owned(), "--master=k8s://https://kubernetes.default.svc".into()];
+    args.extend(settings.map(|(key, value)| format!("--conf=spark.{key}={value}")));
+    args.push("/job/job.py".into());
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"job": name}}, "spec": {
+        "restartPolicy": "Never",
+        "volumes": [{"name": "job", "configMap": {"name": name}}],
+        "containers": [{
+            "name": "spark",
+            "image": SPARK_4,
+            "args": args,
+            "env": [{"name": "SPARK_DRIVER_BIND_ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
+            "resources": {"requests": {"cpu": "200m"}, "limits": {"memory": "1433Mi"}},
+            "volumeMounts": [{"name": "job", "mountPath": "/job"}],
+        }],
+    }});
+    let data = json!({"job.py": timed::script(work)});
+    let script = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data});
+    let submitted = timed::now();
+    namespace.apply(example::list([script, pod])).await?;
+    namespace.marks_of(&name, &format!("job={name}"), submitted).await
+}

@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Stands in for `java` wherever Spark starts a JVM, and gives each its archive.
+folder=/var/lib/spark/classes jars=${SPARK_HOME:-/opt/spark}/jars
+java=${TIDEPOOL_JAVA_HOME:+$TIDEPOOL_JAVA_HOME/bin/}java
+
+# A master that has not answered in a second is not waited for.
+download() {
+    [[ ! -e $1 ]] || return 0
+    (sleep 1 && kill $$) &
+    exec 3<>"/dev/tcp/${TIDEPOOL_CLASS_DATA/:/\/}" && echo "${1##*/}" >&3 && read -r size <&3 && kill $! &&
+        cat <&3 >"$1.part" && [[ $(stat -c %s "$1.part") == "$size" ]] && mv "$1.part" "$1"
+}
+fetch() {
+    [[ -e $folder/$1 ]] || timeout "$2" flock -o "$folder/$1.lock" bash -c "$(declare -f download); download $folder/$1" &>/dev/null
+}
+
+# An archive is for one order of jars, and a wildcard's differs from node to node. No JVM uses one behind other entries.
+in_order() {
+    local entry entries jar LC_ALL=C
+    IFS=: read -ra entries <<<"$1"
+    for entry in "${entries[@]}"; do
+        if [[ $entry == "$jars/*" ]]; then
+            for jar in "$jars"/*.jar; do [[ $path: == *":$jar:"* ]] || path+=:$jar; done
+        elif [[ $path || $entry == "$jars"/* ]]; then
+            path+=:$entry
+        elif [[ -f $entry || $entry == *\* ]] || compgen -G "$entry/*" >/dev/null; then
+            echo "Starting without a class-data archive, since $entry is ahead of Spark's jars on the class path" >&2
+            return 1
+        fi
+    done
+}
+
+for main; do [[ $main != org.apache.spark.* ]] || break; done
+archive='' path=''
+case $main in
+*.launcher.Main)
+    launcher=("$jars"/spark-launcher_*.jar)
+    [[ ! -f ${launcher[0]} ]] || set -- "${@/#"$jars/*"/${launcher[0]}:$jars/*}"
+    exec "$java" "$@"
+    ;;
+*.Master) (nice -n 19 bash /etc/tidepool/archives.sh 9>&- &) ;;
+*.Worker) archive=worker patience=1 ;;
+*.SparkSubmit | *.DriverWrapper | *.CoarseGrainedExecutorBackend) archive=job patience=4 ;;
+esac
+# Only a worker starts further JVMs of Spark's.
+if [[ $archive != worker ]]; then
+    JAVA_HOME=$TIDEPOOL_JAVA_HOME
+    [[ $JAVA_HOME ]] || unset JAVA_HOME
+fi
+if [[ ! $TIDEPOOL_CLASS_DATA ]]; then
+    in_order "$2" || exit
+    set -- -cp "${path#:}" -Dtidepool.practice "${@:3}"
+elif [[ $archive && $1 == -cp && "$* ${JAVA_TOOL_OPTIONS:-}" != *SharedArchiveFile* ]] && in_order "$2"; then
+    # Relocating the archive would copy all of it.
+    fetch $archive "$patience" && set -- -cp "${path#:}" -XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions \
+        -XX:SharedArchiveFile=$folder/$archive -XX:+VerifySharedSpaces -XX:ArchiveRelocationMode=0 "${@:3}"
+    [[ $archive == job ]] || (sleep 1 && fetch job 120 &)
+fi
+exec "$java" "$@"
