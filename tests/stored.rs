@@ -1,6 +1,7 @@
 //! What this release stores on objects is what the first one stored, byte for byte. If a revision changed, an
 //! upgrade would replace every pod; if a digest did, it would write to that object of every Cluster. Pods' own specs
-//! may change, and with them the StatefulSet's digest, since neither outdates a pod. So may the client settings.
+//! may change, and with them the StatefulSet's digest, since neither outdates a pod. So may the client settings, and the
+//! master's Service and policy, which have a port more.
 //!
 //! `fixtures/stored-v1.json` was written by the first release, through the same calls.
 
@@ -11,6 +12,8 @@ use strum::IntoEnumIterator;
 use tidepool::controller::decide::Blueprint;
 use tidepool::resources::{Child, MasterPhase, Site, worker_name};
 
+const CHANGED: [Child; 4] = [Child::Master, Child::ClientConfig, Child::Service, Child::MasterPolicy];
+
 fn stored(spec: &Value, image: Option<&str>, master: MasterPhase) -> Value {
     let object = json!({"metadata": {"name": "etl", "namespace": "a", "uid": "u"}, "spec": spec});
     let pull_policy = spec.get("authSecretRef").map(|_| "Always".into());
@@ -19,7 +22,7 @@ fn stored(spec: &Value, image: Option<&str>, master: MasterPhase) -> Value {
     let (cluster, group) = (&blueprint.cluster, &blueprint.cluster.groups[0]);
     let builder = blueprint.builder(&cluster.lockstep, master);
     let digests = Child::iter()
-        .filter(|child| ![Child::Master, Child::ClientConfig].contains(child))
+        .filter(|child| !CHANGED.contains(child))
         .map(|child| (format!("{child:?}"), json!(builder.child(child).unwrap().map(|m| m.digest))));
     let worker = builder.worker(group, &worker_name(cluster, group, 0), Some("uid/1")).unwrap();
     let mut worker = worker.metadata;
@@ -49,7 +52,10 @@ fn annotations_and_digests_are_the_first_releases() {
     ]);
     let mut then: Vec<Value> = serde_json::from_str(include_str!("fixtures/stored-v1.json")).unwrap();
     for stored in &mut then {
-        stored["applied"].as_object_mut().unwrap().remove("ClientConfig").unwrap();
+        stored["applied"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|name, _| CHANGED.iter().all(|it| *name != format!("{it:?}")));
     }
     assert_eq!(now, json!(then));
 }

@@ -18,7 +18,7 @@ async fn jobs_with_no_profiling_option_have_metrics_flame_graphs_and_logs() -> R
     Namespace::scope("jvm", async |namespace| {
         start_cluster(namespace).await?;
         cluster_mode_job(namespace).await?;
-        only_workers_skip_bytecode_verification(namespace).await?;
+        workers_start_from_their_masters_archive(namespace).await?;
         workers_end_with_their_jvm_and_not_with_their_agent(namespace).await?;
         client_mode_example(namespace).await
     })
@@ -36,9 +36,7 @@ async fn start_cluster(namespace: &Namespace) -> Result<()> {
 
     let mut cluster = example::small_cluster("cluster.yaml")?;
     let group = &mut cluster["spec"]["workerGroups"][0];
-    for (field, value) in
-        [("min", json!(2)), ("max", json!(2)), ("cores", json!(2)), ("memory", json!("1100Mi"))]
-    {
+    for (field, value) in [("max", json!(2)), ("cores", json!(2)), ("memory", json!("1100Mi"))] {
         group[field] = value;
     }
     let pod = &mut group["podTemplate"]["spec"];
@@ -48,8 +46,13 @@ async fn start_cluster(namespace: &Namespace) -> Result<()> {
     client["spark.executor.cores"] = json!("1");
     client["spark.executor.memory"] = json!("576m");
     client["spark.driver.memory"] = json!("512m");
+    cluster["spec"]["speedUps"].take();
+    // Too little for the archive for a job, which takes minutes.
+    cluster["spec"]["master"]["podTemplate"]["spec"]["containers"][0]["resources"]["limits"] =
+        json!({"memory": "1Gi"});
     namespace.apply(cluster).await?;
-    namespace.cluster_is(CLUSTER, "Ready").await
+    namespace.class_data(CLUSTER, "worker").await?;
+    namespace.reset(CLUSTER, 2).await
 }
 
 async fn cluster_mode_job(namespace: &Namespace) -> Result<()> {
@@ -107,22 +110,17 @@ async fn cluster_mode_job(namespace: &Namespace) -> Result<()> {
     Ok(())
 }
 
-async fn only_workers_skip_bytecode_verification(namespace: &Namespace) -> Result<()> {
-    let mut jvms = String::new();
-    for pod in namespace.pods(&format!("tidepool.dev/cluster={CLUSTER}")).await? {
-        jvms += &namespace.exec(&pod.name_any(), &["pgrep", "--list-full", "^java$"]).await?;
-        jvms.push('\n');
+async fn workers_start_from_their_masters_archive(namespace: &Namespace) -> Result<()> {
+    for pod in namespace.workers(CLUSTER).await? {
+        let look = "cd /proc/$(pgrep --full '^[^ ]*java .*deploy.worker.Worker ') && cat cmdline maps";
+        let seen = namespace.exec(&pod.name_any(), &["sh", "-c", look]).await?;
+        ensure!(
+            seen.contains(" /var/lib/spark/classes/worker\n") && !seen.contains("BytecodeVerification"),
+            "{seen}"
+        );
     }
-    for (class, expected) in [
-        ("worker.Worker ", &[true, true][..]),
-        ("master.Master ", &[false]),
-        ("worker.DriverWrapper ", &[false]),
-        ("CoarseGrainedExecutorBackend ", &[false, false]),
-    ] {
-        let commands = jvms.lines().filter(|command| command.contains(class));
-        let skips = commands.map(|command| command.contains("-XX:-BytecodeVerificationRemote"));
-        ensure!(skips.eq(expected.iter().copied()), "{class}in:\n{jvms}");
-    }
+    let log = namespace.kubectl(&["logs", &format!("{CLUSTER}-master-0"), "--container=spark"]).await?;
+    ensure!(log.contains("archive for a job: making it takes a memory limit of 1280Mi"), "{log}");
     Ok(())
 }
 

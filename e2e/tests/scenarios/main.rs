@@ -3,6 +3,7 @@
 //! The tests mostly wait, so they are run many at a time: see `make/world.mk`.
 
 mod admission;
+mod ahead;
 mod api_server;
 mod applications;
 mod bad_input;

@@ -1,6 +1,7 @@
 //! Real Spark on the real kubelet, with the operator installed by Helm under its own RBAC.
 
 mod batch;
+mod class_data;
 mod connections;
 mod governed;
 mod late;

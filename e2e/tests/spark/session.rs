@@ -201,6 +201,7 @@ impl<'a> Day<'a> {
             ensure!(calls.contains(&call), "{call:?} was not among the connections");
         }
         ensure!(!network.admits_by_name("notebook", MASTER, 8080)?, "a driver may reach the fence");
+        ensure!(!network.admits_by_name("notebook", MASTER, 9409)?, "a stranger may fetch class data");
         self.driver.finish("open").await?;
         self.passed("10 MB were collected").await
     }

@@ -1,0 +1,50 @@
+//! Class-data archives on the oldest Java and the newest, under Pod Security at `restricted`.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tidepool_e2e::{Chart, Namespace, SPARK_3, SPARK_4, kubectl, timed};
+
+const CLUSTER: &str = "quickstart";
+/// Says which archives the JVMs of the driver's pod, and then of the worker's, have mapped.
+const JOB: &str = r#"
+from pyspark import SparkContext
+def mapped(_):
+    import subprocess
+    return subprocess.getoutput("grep -hos 'classes/[a-z]*$' /proc/*/maps | sort -u").split()
+sc = SparkContext()
+print('SEEN', sc.range(100).sum(), mapped(0), sc.range(1, numSlices=1).flatMap(mapped).collect())
+"#;
+
+async fn job_sees(namespace: &Namespace, name: &str, expected: &str) -> Result<()> {
+    namespace.submit_script(name, CLUSTER, JOB, json!({})).await?;
+    let (_, log) = namespace.ended_application(name).await?;
+    ensure!(log.contains(&format!("SEEN 4950 {expected}\n")), "{log}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs the sandbox"]
+async fn every_jvm_starts_from_an_archive_and_a_damaged_one_only_costs_time() -> Result<()> {
+    Chart::install(json!({})).await?;
+    for image in [SPARK_3, SPARK_4] {
+        Namespace::scope("classes", async |namespace| {
+            let restricted = "pod-security.kubernetes.io/enforce=restricted";
+            kubectl(&["label", "namespace", &namespace.name, restricted]).await?;
+            let mut cluster = timed::cluster(1)?;
+            cluster["spec"]["image"] = json!(image);
+            namespace.apply(cluster).await?;
+            namespace.class_data(CLUSTER, "job").await?;
+            job_sees(namespace, "whole", "['classes/job'] ['classes/job', 'classes/worker']").await?;
+
+            let master = format!("{CLUSTER}-master-0");
+            let damage = "cd /var/lib/spark/classes && ls -l && chmod u+w job worker && truncate --size 9M worker && \
+                          dd if=/dev/urandom of=job bs=1M seek=20 count=1 conv=notrunc && cat /sys/fs/cgroup/memory.peak \
+                          /sys/fs/cgroup/memory/memory.max_usage_in_bytes; test -w job";
+            namespace.note(&namespace.exec(&master, &["sh", "-c", damage]).await?);
+            namespace.reset(CLUSTER, 0).await?;
+            job_sees(namespace, "damaged", "[] []").await
+        })
+        .await?;
+    }
+    Ok(())
+}
