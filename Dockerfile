@@ -5,7 +5,7 @@ ARG RUNTIME_IMAGE=docker.io/library/debian:bookworm-slim
 
 FROM ${BUILD_IMAGE} AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
-    libclang-14-dev libibverbs-dev librdmacm-dev openjdk-17-jdk-headless pkg-config
+    libasm-java libclang-14-dev libibverbs-dev librdmacm-dev openjdk-17-jdk-headless pkg-config
 ENV LIBCLANG_PATH=/usr/lib/llvm-14/lib
 WORKDIR /src
 COPY . .

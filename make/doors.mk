@@ -9,7 +9,7 @@ DOORS := sandbox $(CACHE)/connect-client/.done
 e2e-doors-main: $(DOORS) images $(CACHE)/nginx/.done
 	$(call e2e-test,doors,,--test-threads=1 main_path)
 
-e2e-doors: $(DOORS) images $(CACHE)/nginx/.done $(CACHE)/seaweedfs/.done ## Connect, the UI and the archive through every fault, or ONLY those so named (root, slow)
+e2e-doors: $(DOORS) images $(CACHE)/nginx/.done $(CACHE)/seaweedfs/.done $(CACHE)/images/spark-4.0.1.tar ## Connect, the UI and the archive through every fault, or ONLY those so named (root, slow)
 	$(call e2e-test,doors,,--test-threads=1 $(ONLY))
 
 bench-connect: $(DOORS) ## Connect through the gateway and without it (root)

@@ -1,24 +1,35 @@
 # The JVM agent: its alert, local JVMs of Java 17 and 25, and real Spark.
-APT_PACKAGES += openjdk-17-jdk-headless procps
+APT_PACKAGES += libasm-java openjdk-17-jdk-headless procps
+IMAGE_TARGETS += stage-probe
 UNIT_TARGETS += unit-jvm-alert
 E2E_TARGETS += e2e-jvm e2e-jvm-spark
-BENCH_TARGETS += bench-agent
+BENCH_TARGETS += bench-agent bench-calls bench-profile
 
 .PHONY: unit-jvm-alert e2e-jvm e2e-jvm-spark
+
+stage-probe:
+	probe/build.sh $(STAGE)/opt/tidepool/probe.jar
 
 unit-jvm-alert: tools $(CACHE)/runtime/.done
 	promtool test rules e2e/tests/jvm/alert.yaml
 
-e2e-jvm: root packages stage-tidepool $(CACHE)/jdk25/.done
-	cargo test --locked --package tidepool-e2e --test jvm -- --ignored --test-threads=3
+e2e-jvm: root packages stage-tidepool stage-probe $(CACHE)/jdk25/.done
+	TIDEPOOL_PROBE=$(STAGE)/opt/tidepool/probe.jar cargo test --locked --package tidepool-e2e --test jvm -- --ignored --test-threads=3
 
 e2e-jvm-spark: sandbox images
 	$(call e2e-test,jvm_spark)
 
 # Memory is measured on a release build, so it gets an image of its own.
 bench-agent: sandbox
-	$(MAKE) images PROFILE=release IMAGE_TARGETS=stage-tidepool
+	$(MAKE) images PROFILE=release IMAGE_TARGETS='stage-tidepool stage-probe'
 	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench agent
+
+bench-calls: root packages stage-tidepool stage-probe $(CACHE)/jdk25/.done ## What a timed call costs (root)
+	TIDEPOOL_PROBE=$(STAGE)/opt/tidepool/probe.jar cargo bench --locked --profile dev --package tidepool-e2e --bench calls
+
+bench-profile: sandbox ## A job that is profiled whole, and one that is not (root, slow)
+	$(MAKE) images PROFILE=release IMAGE_TARGETS='stage-tidepool stage-probe'
+	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench profile
 
 $(CACHE)/jdk25/.done:
 	@echo 'Fetching Java 25 (once)'

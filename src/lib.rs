@@ -17,6 +17,7 @@ mod gateway;
 pub mod http;
 mod operator;
 mod pods;
+mod profile;
 mod queue;
 mod runtime;
 pub mod simulate;

@@ -66,12 +66,6 @@ async fn job(namespace: &Namespace) -> Result<bool> {
     Ok(compare("a job's seconds with history", times.map(median), "without", 1.03))
 }
 
-async fn peak_mib(namespace: &Namespace, pod: &str, container: &str) -> Result<f64> {
-    let script = "for p in /proc/[0-9]*; do ! grep -q ^tidepool $p/comm || grep VmHWM $p/status; done";
-    let line = namespace.kubectl(&["exec", pod, "-c", container, "--", "sh", "-c", script]).await?;
-    Ok(line.split_whitespace().nth(1).context("no such process")?.parse::<f64>()? / 1024.0)
-}
-
 /// The peaks of the agent that ships it, the gateway, and `tidepool logs`.
 async fn large_log(namespace: &Namespace) -> Result<bool> {
     let mut peaks = Vec::new();

@@ -64,6 +64,15 @@ impl Namespace {
         self.marks_of(&name, &format!("tidepool.dev/application={name}"), submitted).await
     }
 
+    /// The peak MiB and the CPU seconds of our own process in a container.
+    pub async fn usage(&self, pod: &str, container: &str) -> Result<[f64; 2]> {
+        let script = "for p in /proc/[0-9]*; do ! grep -q ^tidepool $p/comm || { grep VmHWM $p/status; cat $p/stat; }; done";
+        let text = self.kubectl(&["exec", pod, "-c", container, "--", "sh", "-c", script]).await?;
+        let word =
+            |at| anyhow::Ok(text.split_whitespace().nth(at).context("no such process")?.parse::<f64>()?);
+        Ok([word(1)? / 1024.0, (word(16)? + word(17)?) / 100.0])
+    }
+
     /// Waits for the driver with this label to end. It looks seldom, so as to leave the cores to the job.
     pub async fn marks_of(&self, name: &str, label: &str, submitted: f64) -> Result<Marks> {
         loop {

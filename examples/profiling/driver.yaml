@@ -51,7 +51,7 @@ spec:
           command: [/opt/spark/bin/spark-submit, /job/hashes.py]
           env:
             # Profiles and dumps need it; metrics do not.
-            - {name: JAVA_TOOL_OPTIONS, value: -XX:+StartAttachListener}
+            - {name: JAVA_TOOL_OPTIONS, value: -XX:+EnableDynamicAgentLoading -XX:+StartAttachListener}
             - {name: SPARK_CONF_DIR, value: /etc/spark}
             - {name: SPARK_LOCAL_HOSTNAME, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           resources:

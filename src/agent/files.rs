@@ -7,10 +7,12 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
-/// Opens a regular file. A link could lead anywhere, and a pipe would hang the agent's only thread.
+/// A link could lead anywhere, and a pipe would hang the agent's only thread.
+pub const WARY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
+
 pub fn open_regular(directory: impl AsFd, name: impl AsRef<Path>) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::openat(directory, name.as_ref(), flags, Mode::empty())?);
+    let file =
+        File::from(rustix::fs::openat(directory, name.as_ref(), OFlags::RDONLY | WARY, Mode::empty())?);
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 

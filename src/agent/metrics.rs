@@ -1,17 +1,27 @@
-//! JVMs as Prometheus text. Nothing is kept between scrapes, so the series of a JVM end with it.
+//! JVMs as Prometheus text. The series of a JVM end with it.
 
 use std::collections::BTreeMap;
 
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{Registry, TextEncoder};
 
+use super::probe::helper::Pools;
 use super::watch::{Id, Jvm, Vm};
 
-pub fn render<'a>(jvms: impl IntoIterator<Item = &'a Jvm>) -> prometheus::Result<String> {
+/// What is not in a JVM's own files.
+#[derive(Default)]
+pub struct More {
+    pub pools: Option<Pools>,
+    /// Its Python processes, their bytes and their CPU seconds.
+    pub python: Option<[f64; 3]>,
+}
+
+pub fn render<'a>(jvms: impl IntoIterator<Item = (&'a Jvm, More)>) -> prometheus::Result<String> {
     let mut families = BTreeMap::new();
-    for jvm in jvms {
+    for (jvm, more) in jvms {
         let mut series = Series { families: &mut families, jvm };
         series.of_process();
+        series.of_more(more);
         if let Some(vm) = &jvm.vm {
             series.of_vm(vm);
         }
@@ -92,6 +102,24 @@ impl Series<'_> {
         self.add("classes_loaded", "Classes now loaded.", &[], vm.classes as f64);
     }
 
+    #[rustfmt::skip]
+    fn of_more(&mut self, more: More) {
+        if let Some([direct, direct_bytes, mapped, mapped_bytes, used, committed, most]) = more.pools {
+            for (pool, count, bytes) in [("direct", direct, direct_bytes), ("mapped", mapped, mapped_bytes)] {
+                self.add("buffers", "Buffers in a pool.", &[("pool", pool)], count);
+                self.add("buffer_bytes", "Their size.", &[("pool", pool)], bytes);
+            }
+            self.add("code_cache_used_bytes", "Compiled code.", &[], used);
+            self.add("code_cache_committed_bytes", "Memory set aside for compiled code.", &[], committed);
+            self.add("code_cache_max_bytes", "The most that compiled code may take.", &[], most);
+        }
+        if let Some([count, bytes, seconds]) = more.python {
+            self.add("python_processes", "Python processes that the JVM has started.", &[], count);
+            self.add("python_memory_bytes", "Their resident memory, with shared pages counted once.", &[], bytes);
+            self.add("python_cpu_seconds_total", "Their CPU time, as far as scrapes saw it.", &[], seconds);
+        }
+    }
+
     fn add(&mut self, name: &'static str, help: &str, labels: &[(&str, &str)], value: f64) {
         let (identity, pid) = (&self.jvm.identity, self.jvm.pid.to_string());
         let own = [
@@ -136,7 +164,7 @@ mod tests {
 
     #[test]
     fn unknown_figures_are_absent_and_not_zero() {
-        let text = render([&Jvm { pid: 7, ..Default::default() }]).unwrap();
+        let text = render([(&Jvm { pid: 7, ..Default::default() }, More::default())]).unwrap();
         assert!(text.contains(
             r#"tidepool_jvm_counters_readable{role="other",application="",executor="",pid="7"} 0"#
         ));
@@ -147,6 +175,8 @@ mod tests {
     fn a_name_from_a_jvm_cannot_end_its_label() {
         let mut jvm = recorded_jvm();
         jvm.vm.as_mut().unwrap().version = "17\"} 1\nforged\\".into();
-        assert!(render([&jvm]).unwrap().contains(r#"version="17\"} 1 forged\\",main_class"#));
+        assert!(
+            render([(&jvm, More::default())]).unwrap().contains(r#"version="17\"} 1 forged\\",main_class"#)
+        );
     }
 }

@@ -5,7 +5,8 @@
 //! local directories ─scratch─▶ blocks          on the pod IP, for the operator
 //! attach socket, JFR ──probe──▶ findings  ┐
 //! work directory ─────logs───▶ lines      ┴─────  on loopback, for `top`, `profile` and `logs`
-//! output, event logs ─ship──▶ the archive
+//! stacks of a whole run ─whole─▶ a file for each JVM
+//! those, output, event logs ─ship──▶ the archive
 //! a master's class-data archives ──────▶          on the pod IP, for its cluster's JVMs
 //! ```
 //!
@@ -23,3 +24,4 @@ pub(crate) mod ship;
 #[cfg(test)]
 pub(crate) mod testing;
 pub mod watch;
+pub(crate) mod whole;

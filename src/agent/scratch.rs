@@ -13,7 +13,7 @@ pub const BLOCKS_PATH: &str = "/v1/blocks";
 /// Past this, the rest is taken to hold something.
 const MOST_FILES: usize = 200_000;
 /// What a person may want from an executor that has ended.
-const EVIDENCE: &[&str] = &["stdout", "stderr", ".log", ".hprof", ".jfr"];
+const EVIDENCE: &[&str] = &["stdout", "stderr", ".log", ".hprof", ".jfr", super::whole::FILE];
 
 /// What the worker's shuffle service could be asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,11 +38,10 @@ fn worker() -> Option<Process> {
 /// The directories that a variable of the worker's lists: as it names them, and where we find them. They may be on
 /// volumes that the agent does not mount.
 fn directories(worker: &Process, variable: &str) -> Vec<(String, PathBuf)> {
-    let environment = worker.text("environ").unwrap_or_default();
-    let list = environment.split('\0').find_map(|entry| entry.strip_prefix(variable)?.strip_prefix('='));
+    let list = worker.variable(variable);
     let place =
         |path: &str| if path.starts_with('/') { worker.inside(path) } else { worker.path("cwd").join(path) };
-    list.into_iter().flat_map(|list| list.split(',')).map(|path| (path.to_owned(), place(path))).collect()
+    list.iter().flat_map(|list| list.split(',')).map(|path| (path.to_owned(), place(path))).collect()
 }
 
 /// An error is never taken for an empty disk.

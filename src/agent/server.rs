@@ -1,8 +1,9 @@
 //! The agent's two ports. Only figures are on the pod IP; reaching the rest takes permission to port-forward.
 
+use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -14,12 +15,17 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use tokio::net::TcpListener;
 
-use super::probe::{self, Finding, Prober};
-use super::watch::{Jvm, Watcher};
+use super::metrics::More;
+use super::probe::{self, Finding, Prober, helper, timing};
+use super::watch::{Jvm, Process, Watcher, processes, python};
 use super::{logs, metrics, scratch};
 
 pub const CONTROL_PORT: u16 = 9406;
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
+/// A scrape waits this long for the probe, which may first have to be loaded.
+const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+/// A younger JVM is left to start.
+const PROBE_AGE_SECONDS: f64 = 10.0;
 
 /// An outcome that the caller shows to the user as it is.
 pub type Answer<T> = Result<T, String>;
@@ -28,11 +34,51 @@ pub struct Agent {
     watcher: Watcher,
     prober: Prober,
     work_dir: Option<PathBuf>,
+    pub(crate) probe_jar: PathBuf,
+    /// By JVM, of each that has had Python processes.
+    python: Mutex<HashMap<u32, python::Meter>>,
 }
 
 impl Agent {
     pub fn new(work_dir: Option<PathBuf>, pod_pids_limit: Option<u64>) -> Self {
-        Self { watcher: Watcher::new(pod_pids_limit), prober: Prober::default(), work_dir }
+        let (prober, python) = Default::default();
+        Self {
+            watcher: Watcher::new(pod_pids_limit),
+            prober,
+            work_dir,
+            probe_jar: helper::JAR.into(),
+            python,
+        }
+    }
+
+    async fn jvm(&self, pid: u32) -> anyhow::Result<(Process, Jvm)> {
+        self.watcher
+            .jvms()
+            .await
+            .into_iter()
+            .find(|(process, _)| process.pid == pid)
+            .context("the JVM has exited")
+    }
+
+    async fn more(&self, process: &Process, jvm: &Jvm) -> More {
+        let python = python::of(process.pid, &processes());
+        let seconds =
+            |it: &Process| it.times().map(|times| (it.pid, times.user_seconds + times.system_seconds));
+        let python_seconds = {
+            let mut meters = crate::lock(&self.python);
+            (!python.is_empty() || meters.contains_key(&process.pid)).then(|| {
+                meters.entry(process.pid).or_default().read(python.iter().filter_map(seconds).collect())
+            })
+        };
+        let python =
+            python_seconds.map(|seconds| [python.len() as f64, python::bytes(&python) as f64, seconds]);
+        let pools = tokio::time::timeout(PROBE_PATIENCE, helper::pools(&self.probe_jar, process, jvm));
+        let pools = if jvm.times.age_seconds < PROBE_AGE_SECONDS {
+            None
+        } else {
+            pools.await.ok().and_then(Result::ok)
+        };
+        More { pools, python }
     }
 
     /// Ends only if `listen` cannot be bound.
@@ -41,6 +87,7 @@ impl Agent {
         let control = Router::new()
             .route("/v1/jvms", get(jvms))
             .route("/v1/jvms/{pid}/probe", post(probe))
+            .route("/v1/jvms/{pid}/time", post(time))
             .route("/v1/logs", get(logs))
             .with_state(agent.clone());
         let loopback = TcpListener::bind((Ipv4Addr::LOCALHOST, CONTROL_PORT)).await;
@@ -72,7 +119,10 @@ impl Agent {
 }
 
 async fn scrape(State(agent): State<Arc<Agent>>) -> impl IntoResponse {
-    metrics::render(agent.watcher.jvms().await.iter().map(|(_, jvm)| jvm))
+    let jvms = agent.watcher.jvms().await;
+    crate::lock(&agent.python).retain(|pid, _| jvms.iter().any(|(process, _)| process.pid == *pid));
+    let all = jvms.iter().map(|(process, jvm)| agent.more(process, jvm));
+    metrics::render(jvms.iter().map(|(_, jvm)| jvm).zip(futures::future::join_all(all).await))
         .and_then(|text| Ok(text + &metrics::render_space(&scratch::space())?))
         .map(|text| ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
         .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
@@ -87,10 +137,20 @@ async fn probe(
     Path(pid): Path<u32>,
     Query(request): Query<probe::Request>,
 ) -> Json<Answer<Finding>> {
-    let found = agent.watcher.jvms().await.into_iter().find(|(process, _)| process.pid == pid);
-    answer(match found {
-        Some((process, jvm)) => agent.prober.run(process, jvm, request).await,
-        None => Err(anyhow::anyhow!("the JVM has exited")),
+    answer(match agent.jvm(pid).await {
+        Ok((process, jvm)) => agent.prober.run(process, jvm, request).await,
+        Err(error) => Err(error),
+    })
+}
+
+async fn time(
+    State(agent): State<Arc<Agent>>,
+    Path(pid): Path<u32>,
+    Query(request): Query<timing::Request>,
+) -> Json<Answer<timing::Outcome>> {
+    answer(match agent.jvm(pid).await {
+        Ok((process, jvm)) => timing::run(&agent.probe_jar, &process, &jvm, &request).await,
+        Err(error) => Err(error),
     })
 }
 

@@ -1,12 +1,12 @@
 //! Pure: the streams of one run, and how they are kept within its cap.
 //!
-//! An event log cannot be read without its start, so it loses its end. Output loses its start, since the end says what
-//! went wrong.
+//! An event log or a profile cannot be read without its start, so it loses its end. Output loses its start, since the
+//! end says what went wrong.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::wire::events;
+use super::wire::{events, is_profile};
 use crate::agent::watch::Id;
 
 /// Every chunk but a stream's last has this size, so an offset names its chunk. The last is rewritten as it grows.
@@ -35,8 +35,8 @@ impl Folder {
         self.0.entry(stream.clone()).or_default().end = length;
     }
 
-    /// With executor 2 before executor 10.
-    pub fn outputs(&self) -> Vec<Id> {
+    /// All but the event log, with executor 2 before executor 10.
+    pub fn streams(&self) -> Vec<Id> {
         let mut all: Vec<_> = self.0.keys().filter(|stream| **stream != events()).cloned().collect();
         all.sort_by_key(Id::natural_order);
         all
@@ -49,6 +49,9 @@ impl Folder {
     pub fn takes(&self, stream: &Id, offset: u64, length: u64, most: u64) -> bool {
         if *stream == events() {
             offset <= self.range(stream).end && offset + length <= most / 2
+        } else if is_profile(stream) {
+            let all = self.0.iter().filter(|(stream, _)| is_profile(stream)).map(|(_, range)| range.end);
+            offset <= self.range(stream).end && all.sum::<u64>() + length <= most / 4
         } else {
             self.bytes() <= most
         }
@@ -58,10 +61,9 @@ impl Folder {
     pub fn trim(&mut self, most: u64) -> (Vec<(Id, u64)>, u64) {
         let (mut dropped, events) = (Vec::new(), events());
         while self.bytes() > most {
-            let long = self
-                .0
-                .iter_mut()
-                .filter(|(stream, range)| **stream != events && range.end - range.start > CHUNK);
+            let long = self.0.iter_mut().filter(|(stream, range)| {
+                **stream != events && !is_profile(stream) && range.end - range.start > CHUNK
+            });
             let Some((stream, range)) = long.max_by_key(|(_, range)| range.end - range.start) else { break };
             dropped.push((stream.clone(), range.start));
             range.start += CHUNK;

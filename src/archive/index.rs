@@ -62,7 +62,7 @@ impl Index {
     }
 
     fn found(&self, head: &Run) -> Found {
-        Found { runs: self.whole(head).cloned().collect(), outputs: Vec::new() }
+        Found { runs: self.whole(head).cloned().collect(), outputs: Vec::new(), profiles: Vec::new() }
     }
 
     pub fn find(&self, name: &Id) -> Option<Found> {

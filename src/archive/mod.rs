@@ -34,8 +34,10 @@ use self::folder::{CHUNK, Folder};
 use self::index::Index;
 pub use self::place::Options;
 use self::wire::{Found, Run};
-use crate::agent::watch::Id;
+use crate::agent::watch::{Id, Role};
 use crate::lock;
+use crate::profile::Profile;
+use crate::profile::journal::Reader;
 
 pub struct Archive {
     options: Options,
@@ -191,10 +193,25 @@ impl Archive {
         self.store()?;
         let Some(mut found) = lock(&self.state).index.find(name) else { return Ok(None) };
         for run in &found.runs {
-            let outputs = lock(&*self.folder(&run.id).await?).outputs();
-            found.outputs.extend(outputs.into_iter().map(|stream| (run.id.clone(), stream)));
+            for stream in lock(&*self.folder(&run.id).await?).streams() {
+                let list = if wire::is_profile(&stream) { &mut found.profiles } else { &mut found.outputs };
+                list.push((run.id.clone(), stream));
+            }
         }
         Ok(Some(found))
+    }
+
+    /// What the JVMs of a run have written so far, as one.
+    pub async fn profile(&self, found: &Found) -> Result<Profile> {
+        let mut reader = Reader::default();
+        for (run, stream) in &found.profiles {
+            reader.begin(if *stream == wire::drivers_profile() { Role::Driver } else { Role::Executor });
+            let mut chunks = std::pin::pin!(self.read(run, stream, self.range(run, stream).await?)?);
+            while let Some(chunk) = chunks.try_next().await? {
+                reader.read(&chunk);
+            }
+        }
+        Ok(reader.finish())
     }
 
     /// The latest first, without their outputs.

@@ -5,6 +5,7 @@
 //! GET  /KEY/runs/NAME                   what is found by that ID or name, or null
 //! POST /KEY/runs/ID/STREAM?offset=N     bytes; the reply is the stream's length, or null once it takes no more
 //! GET  /KEY/runs/ID/STREAM?tail=LINES   its text
+//! GET  /KEY/profiles/NAME               the profile of what is found, or null
 //! ```
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use serde::Deserialize;
 use super::wire::{self, Found, Run};
 use super::{Archive, webhdfs};
 use crate::agent::watch::Id;
+use crate::profile::Profile;
 
 pub(super) struct Failure(anyhow::Error);
 
@@ -53,6 +55,7 @@ pub fn router(archive: Arc<Archive>) -> Router {
         .route(&format!("/{key}/runs"), post(note))
         .route(&format!("/{key}/runs/{{name}}"), get(find))
         .route(&format!("/{key}/runs/{{run}}/{{stream}}"), get(text).post(append))
+        .route(&format!("/{key}/profiles/{{name}}"), get(profile))
         .route(&format!("/webhdfs/v1/{key}"), get(webhdfs::folder))
         .route(&format!("/webhdfs/v1/{key}/{{file}}"), get(webhdfs::file))
         .with_state(archive)
@@ -78,6 +81,14 @@ async fn find(
     Path(name): Path<Id>,
 ) -> Result<Json<Option<Found>>, Failure> {
     Ok(Json(archive.find(&name).await?))
+}
+
+async fn profile(
+    State(archive): State<Arc<Archive>>,
+    Path(name): Path<Id>,
+) -> Result<Json<Option<Profile>>, Failure> {
+    let Some(found) = archive.find(&name).await? else { return Ok(Json(None)) };
+    Ok(Json(Some(archive.profile(&found).await?)))
 }
 
 async fn text(

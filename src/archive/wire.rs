@@ -34,6 +34,15 @@ pub fn driver() -> Id {
     stream("driver")
 }
 
+/// An executor's is `NUMBER.profile`.
+pub fn drivers_profile() -> Id {
+    stream("driver.profile")
+}
+
+pub fn is_profile(stream: &Id) -> bool {
+    stream.as_str().ends_with(".profile")
+}
+
 /// The line that stands for the start of a stream.
 pub fn cut_before(bytes: u64) -> String {
     format!("[tidepool: the first {bytes} bytes were cut, to keep within spec.history.maxPerApplication]\n")
@@ -119,6 +128,8 @@ pub struct Found {
     pub runs: Vec<Run>,
     /// Each is a run's ID and a stream's name.
     pub outputs: Vec<(Id, Id)>,
+    #[serde(default)]
+    pub profiles: Vec<(Id, Id)>,
 }
 
 impl Found {

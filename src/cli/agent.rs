@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::agent::probe::helper;
 use crate::agent::server::Agent;
 use crate::agent::{class_data, ship};
 use crate::api::names::CLASS_DATA_PORT;
@@ -27,6 +28,9 @@ pub struct Args {
     /// Hand out the class-data archives in this folder, on port 9409
     #[arg(long, value_name = "DIR", env = "TIDEPOOL_CLASS_DATA_DIR")]
     class_data: Option<PathBuf>,
+    /// The jar that is loaded into JVMs to time methods and read buffer pools. Without that file, nothing is
+    #[arg(long, value_name = "FILE", env = "TIDEPOOL_PROBE", default_value = helper::JAR)]
+    probe: PathBuf,
     #[command(flatten)]
     shipping: ship::Options,
 }
@@ -44,9 +48,11 @@ impl Args {
         }
         let stop = CancellationToken::new();
         let shipper = self.shipping.start(self.work_dir.clone(), stop.clone())?;
+        let mut agent = Agent::new(self.work_dir, self.pod_pids_limit);
+        agent.probe_jar = self.probe;
         let outcome = tokio::select! {
             Some(()) = futures::future::OptionFuture::from(self.until.as_ref().map(job)) => Ok(()),
-            served = Agent::new(self.work_dir, self.pod_pids_limit).serve(self.listen) => served,
+            served = agent.serve(self.listen) => served,
             // A recording that is under way ends by itself.
             _ = terminate.recv() => Ok(()),
         };

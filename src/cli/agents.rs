@@ -12,6 +12,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
 
+use crate::agent::probe::timing;
 use crate::agent::server::{Answer, CONTROL_PORT};
 use crate::agent::watch::{Id, Jvm};
 use crate::agent::{logs, probe};
@@ -54,10 +55,17 @@ impl Where {
         Ok(application::find(client.clone(), name).await.map(|found| (client, found)))
     }
 
-    /// From the archive, unless one agent is asked for.
-    pub async fn kept(&self, name: &str) -> Result<Option<Kept>> {
-        let is_narrowed = self.agent.is_some() || self.pod.is_some();
-        Ok(if is_narrowed { None } else { archive::find(&self.scope.client().await?, name).await })
+    /// From the archive, unless one agent is asked for or the Application of that name has a driver now.
+    pub async fn kept(&self, name: &Id, application: Option<&Application>) -> Result<Option<Kept>> {
+        let run = match application.map(|found| found.status.clone().unwrap_or_default()) {
+            _ if self.agent.is_some() || self.pod.is_some() => return Ok(None),
+            Some(status) if status.ended_attempts < status.attempt && status.end_time.is_none() => {
+                return Ok(None);
+            }
+            Some(status) => status.driver_pod,
+            None => name.to_string(),
+        };
+        Ok(archive::find(&self.scope.client().await?, &run).await)
     }
 
     /// Spark's ID, from itself or from an Application's name.
@@ -145,6 +153,12 @@ impl Agent {
 
     pub async fn probe(&mut self, pid: u32, request: &probe::Request) -> Result<probe::Finding> {
         let path = format!("/v1/jvms/{pid}/probe?{}", serde_urlencoded::to_string(request)?);
+        let time = Duration::from_secs(request.seconds.into()) + PROBE_ALLOWANCE;
+        self.ask::<Answer<_>>(Method::POST, &path, time).await?.map_err(anyhow::Error::msg)
+    }
+
+    pub async fn time(&mut self, pid: u32, request: &timing::Request) -> Result<timing::Outcome> {
+        let path = format!("/v1/jvms/{pid}/time?{}", serde_urlencoded::to_string(request)?);
         let time = Duration::from_secs(request.seconds.into()) + PROBE_ALLOWANCE;
         self.ask::<Answer<_>>(Method::POST, &path, time).await?.map_err(anyhow::Error::msg)
     }

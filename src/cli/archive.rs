@@ -1,4 +1,4 @@
-//! What the verbs share about a finished run: finding it in the archives of a namespace, and reading its output.
+//! What the verbs share about a finished run: finding it in the archives of a namespace, and reading its output and profile.
 
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use crate::api::names::ARCHIVE_PORT;
 use crate::archive::wire::{self, Found};
 use crate::cluster::gateway::STATEFUL_SET;
 use crate::http::{Connection, Route};
+use crate::profile::Profile;
 use crate::runtime::clock::elapsed;
 use crate::text::printable;
 
@@ -28,8 +29,8 @@ pub struct Kept {
     pub cluster: String,
     pub found: Found,
     connection: Connection,
-    /// The path of the archive's runs.
-    runs: String,
+    /// What the archive's paths begin with.
+    key: String,
 }
 
 /// The latest run of that name or ID. An archive that cannot be read is a warning, since the run may be in another.
@@ -56,9 +57,10 @@ async fn look(client: &Client, cluster: &WholeCluster, name: &Id) -> Result<Opti
     let (pods, pod) =
         (Api::default_namespaced(client.clone()).into(), STATEFUL_SET.name(&cluster.name_any()) + "-0");
     let mut connection = Connection::new(Route::PortForward { pods, pod }, ARCHIVE_PORT);
-    let runs = format!("/{}/runs", cluster.uid().unwrap_or_default());
+    let key = cluster.uid().unwrap_or_default();
     let mut ask = async || {
-        let reply = connection.fetch(Method::GET, &format!("{runs}/{name}"), REPLY_LIMIT, PATIENCE).await?;
+        let reply =
+            connection.fetch(Method::GET, &format!("/{key}/runs/{name}"), REPLY_LIMIT, PATIENCE).await?;
         anyhow::Ok(serde_json::from_slice::<Option<Found>>(&reply)?.filter(|found| !found.runs.is_empty()))
     };
     let mut found = ask().await?;
@@ -69,10 +71,25 @@ async fn look(client: &Client, cluster: &WholeCluster, name: &Id) -> Result<Opti
         tokio::time::sleep(wait).await;
         found = ask().await?;
     }
-    Ok(found.map(|found| Kept { cluster: cluster.name_any(), found, connection, runs }))
+    Ok(found.map(|found| Kept { cluster: cluster.name_any(), found, connection, key }))
 }
 
 impl Kept {
+    pub async fn profile(&mut self) -> Result<Profile> {
+        let name = self.found.name();
+        ensure!(
+            !self.found.profiles.is_empty(),
+            "{name} has ended, and was not profiled: set spec.profile on its Application, or submit it with --profile"
+        );
+        let path = format!("/{}/profiles/{}", self.key, self.found.head().id);
+        let reply = self.connection.fetch(Method::GET, &path, REPLY_LIMIT, 6 * PATIENCE).await?;
+        if self.found.runs.iter().any(|run| run.is_cut) {
+            eprintln!("{}", wire::CUT);
+        }
+        serde_json::from_slice::<Option<_>>(&reply)?
+            .with_context(|| format!("the archive no longer has {name}"))
+    }
+
     /// As `tidepool logs` prints live output.
     pub async fn print(mut self, executor: Option<&Id>, tail: Option<u64>) -> Result<()> {
         let is_wanted =
@@ -86,7 +103,7 @@ impl Kept {
         let query = tail.map(|lines| format!("?tail={lines}")).unwrap_or_default();
         for (run, stream) in &self.found.outputs {
             let (path, prefix) =
-                (format!("{}/{run}/{stream}{query}", self.runs), stream.as_str().replace('.', " "));
+                (format!("/{}/runs/{run}/{stream}{query}", self.key), stream.as_str().replace('.', " "));
             let reply = timeout(PATIENCE, self.connection.send(Method::GET, &path)).await??;
             ensure!(reply.status().is_success(), "the archive cannot read {stream}: see `tidepool status`");
             let (mut body, mut rest, mut is_over) = (reply.into_body(), Vec::new(), false);

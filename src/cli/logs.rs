@@ -55,12 +55,7 @@ impl Args {
     pub async fn run(self) -> Result<()> {
         let name = self.name.as_ref().or(self.app.as_ref()).context("name an application")?;
         let application = self.place.application(name.as_str()).await?;
-        let status = application.as_ref().map(|(_, found)| found.status.clone().unwrap_or_default());
-        let kept = match status {
-            Some(status) if status.ended_attempts < status.attempt && status.end_time.is_none() => None,
-            Some(status) => self.place.kept(&status.driver_pod).await?,
-            None => self.place.kept(name.as_str()).await?,
-        };
+        let kept = self.place.kept(name, application.as_ref().map(|(_, found)| found)).await?;
         let Some(kept) = kept else { return self.live(name, application).await };
         let run = kept.found.head();
         let is_live = run.is_live(Timestamp::now()) || (self.follow && run.end.is_none());

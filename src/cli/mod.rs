@@ -19,8 +19,8 @@ mod agents;
 mod application;
 mod archive;
 mod connect;
-mod output;
-mod units;
+pub(crate) mod output;
+pub(crate) mod units;
 
 use clap::{Parser, Subcommand};
 
@@ -58,7 +58,7 @@ enum Verb {
     Top(top::Args),
     /// Print the output of an application's driver and executors
     Logs(logs::Args),
-    /// Draw a flame graph of a running application, time a method, or dump threads or buffer pools
+    /// Draw a flame graph of an application, time methods and count their arguments, or dump threads or buffer pools
     Profile(profile::Args),
     /// Watch the JVMs of this pod (the sidecar)
     Agent(agent::Args),

@@ -23,7 +23,11 @@ pub fn add(pod: &mut SparkPod, config: &OperatorConfig, role: Role) {
         agent.volume_mounts = Some(vec![VolumeMount { read_only: Some(true), ..mount("work", WORK_DIR) }]);
     }
     // Starting the listener later takes a signal, which kills a JVM that is at its thread limit.
-    pod.set(variable("JAVA_TOOL_OPTIONS", "-XX:+StartAttachListener"));
+    // Java 21 warns of the probe unless it is allowed by name.
+    pod.set(variable(
+        "JAVA_TOOL_OPTIONS",
+        "-XX:+IgnoreUnrecognizedVMOptions -XX:+EnableDynamicAgentLoading -XX:+StartAttachListener",
+    ));
     pod.spec.containers.push(agent);
 }
 

@@ -9,7 +9,7 @@ use crate::assert_has;
 use crate::pod::{ATTACH, Java, Pod};
 
 /// The sum of a JVM's series whose labels contain `label`.
-fn metric(metrics: &str, pid: &str, name: &str, label: &str) -> Result<f64> {
+pub fn metric(metrics: &str, pid: &str, name: &str, label: &str) -> Result<f64> {
     let (name, pid) = (format!("tidepool_jvm_{name}{{"), format!("pid=\"{pid}\""));
     let series =
         metrics.lines().filter(|line| line.starts_with(&name) && line.contains(&pid) && line.contains(label));

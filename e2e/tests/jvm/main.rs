@@ -3,6 +3,7 @@
 mod faults;
 mod figures;
 mod pod;
+mod probe;
 mod profiles;
 
 /// Fails with the whole text, since a second run is slow.

@@ -49,7 +49,17 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// Its agent has no probe, and so loads nothing into a JVM.
     pub async fn start() -> Result<(Self, Program)> {
+        Self::start_with(None).await
+    }
+
+    pub async fn with_probe() -> Result<(Self, Program)> {
+        Self::start_with(Some(std::env::var("TIDEPOOL_PROBE").context("TIDEPOOL_PROBE must name probe.jar")?))
+            .await
+    }
+
+    async fn start_with(probe: Option<String>) -> Result<(Self, Program)> {
         // The thread limit of a user counts across the machine, so each pod has its own.
         let (user, files) = (fastrand::u32(1_000_000..2_000_000), tempfile::tempdir()?);
         run(
@@ -62,6 +72,7 @@ impl Pod {
         )
         .await?;
         std::fs::write(files.path().join("passwd"), format!("spark:x:{user}:{user}::/tmp:/bin/sh\n"))?;
+        probe.map(|jar| std::fs::copy(jar, files.path().join("probe.jar"))).transpose()?;
         let mut init = Command::new("unshare");
         init.args([
             "--pid",
@@ -80,7 +91,16 @@ impl Pod {
         ensure!(init.line().await? == "ready");
         let pod = Self { init: init.child, user, files };
         let agent = pod
-            .spawn(&["/mnt/tidepool", "agent", "--listen", "127.0.0.1:9405", "--work-dir", "/mnt/work"])
+            .spawn(&[
+                "/mnt/tidepool",
+                "agent",
+                "--listen",
+                "127.0.0.1:9405",
+                "--work-dir",
+                "/mnt/work",
+                "--probe",
+                "/mnt/probe.jar",
+            ])
             .await?;
         wait::until("the agent", 60, async || pod.metrics().await.map(|_| true)).await?;
         Ok((pod, agent))
@@ -151,6 +171,14 @@ impl Pod {
             .contains("(running)"))
     }
 
+    pub async fn until_timing(&self, subject: &Program, is_wanted: bool) -> Result<()> {
+        wait::until("the timing to start or end", 90, async || {
+            let names = self.run(&["sh", "-c", "cat /proc/$0/task/*/comm", &subject.pid]).await?;
+            Ok(names.contains("tidepool-timing") == is_wanted && !names.contains("tidepool-weavin"))
+        })
+        .await
+    }
+
     pub async fn until_recording(&self, subject: &Program) -> Result<()> {
         wait::until("the recording to start", 90, async || self.is_recording(subject).await).await
     }
@@ -179,9 +207,19 @@ impl Program {
     }
 
     pub async fn order(&mut self, order: &str) -> Result<()> {
+        self.ask(order).await.map(drop)
+    }
+
+    /// The last line that it prints for this order.
+    pub async fn ask(&mut self, order: &str) -> Result<String> {
         self.child.stdin.as_mut().context("no input")?.write_all(format!("{order}\n").as_bytes()).await?;
-        while self.line().await? != "done" {}
-        Ok(())
+        let mut answer = String::new();
+        loop {
+            match self.line().await? {
+                line if line == "done" => return Ok(answer),
+                line => answer = line,
+            }
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Flame graphs, method timing and thread dumps of programs whose behaviour is known.
+//! Flame graphs, method timing without the probe, and thread dumps of programs whose behaviour is known.
 
 use anyhow::{Context, Result};
 
@@ -20,7 +20,7 @@ async fn a_method_of_a_dollar_class_is_counted_exactly_on_25_when_named_without_
         let (report, ()) =
             tokio::try_join!(pod.tidepool("profile --method demo.Work.step --duration 12s"), work)?;
         let rows: Vec<Vec<_>> =
-            report.lines().skip(1).map(|row| row.split_whitespace().skip(5).collect()).collect();
+            report.lines().skip(2).map(|row| row.split_whitespace().skip(5).collect()).collect();
         let [row] = &rows[..] else { panic!("only the class with the $ was called:\n{report}") };
         assert_eq!(row[..2], ["demo.Work$.step(long)", &calls.to_string()]);
         assert_eq!(row.len(), 8, "a total, a minimum and a maximum, each with its unit:\n{report}");

@@ -17,9 +17,18 @@ const TIMEOUT: Duration = Duration::from_secs(45);
 
 /// The command's output. Many commands report their failure only there.
 pub async fn jcmd(process: &Process, command: &str) -> anyhow::Result<String> {
+    ask(process, ["jcmd", command, "", ""]).await
+}
+
+/// Loads a Java agent, from a path as the JVM sees it.
+pub async fn load(process: &Process, jar: &str) -> anyhow::Result<String> {
+    ask(process, ["load", "instrument", "false", jar]).await
+}
+
+async fn ask(process: &Process, words: [&str; 4]) -> anyhow::Result<String> {
     let exchange = async {
         let mut socket = connect(process).await?;
-        socket.write_all(format!("1\0jcmd\0{command}\0\0\0").as_bytes()).await?;
+        socket.write_all(format!("1\0{}\0", words.join("\0")).as_bytes()).await?;
         let mut reply = Vec::new();
         socket.take(MAX_REPLY as u64).read_to_end(&mut reply).await?;
         anyhow::Ok(reply)

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// `a.B.m`. It goes into JFR's settings, so it holds nothing but Java identifiers.
+/// `a.B.m`. It goes into JFR's settings, so it holds nothing but Java identifiers, and `*` in the name.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Method {
@@ -22,10 +22,19 @@ impl FromStr for Method {
         let is_identifier =
             |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || "_$".contains(c));
         match text.rsplit_once('.') {
-            Some((class, name)) if text.len() <= 300 && text.split('.').all(is_identifier) => {
+            Some((class, _)) if class.contains('*') => {
+                Err("that would match too much: name one class in full, and keep * for the method")
+            }
+            Some((class, name))
+                if text.len() <= 300
+                    && name.matches('*').count() <= 3
+                    && class.split('.').chain([&*name.replace('*', "_")]).all(is_identifier) =>
+            {
                 Ok(Self { class: class.into(), name: name.into() })
             }
-            _ => Err("write it as package.Class.method, with no parameters and no wildcards"),
+            _ => {
+                Err("write it as package.Class.method, with no parameters; the method may have up to three *")
+            }
         }
     }
 }
@@ -154,7 +163,7 @@ mod tests {
             if let Ok(method) = text.parse::<Method>() {
                 let filter = method.filter();
                 prop_assert_eq!(filter.matches(';').count(), 1);
-                prop_assert!(!filter.contains(['<', '&', '*', ' ', '\n', '"']));
+                prop_assert!(!filter.contains(['<', '&', ' ', '\n', '"']));
                 prop_assert_eq!(method.to_string().parse(), Ok(method));
             }
         }

@@ -1,11 +1,14 @@
 //! The fixed list of things that the agent will ask of a JVM.
 
 mod attach;
+pub(crate) mod helper;
 mod jfr;
 mod method;
+pub(crate) mod python;
 mod recording;
 mod stacks;
 mod threads;
+pub(crate) mod timing;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -28,7 +31,9 @@ use super::watch::{Jvm, Mapped, Process, ThreadLimit};
 pub const MAX_SECONDS: u32 = 600;
 /// Each dump stops the JVM for some milliseconds.
 const WALL_PERIOD: Duration = Duration::from_millis(200);
-/// The flight recorder starts threads of its own, and the job needs some to be left.
+/// Python is sampled this many times less often than the flight recorder's 10 ms, and counts as much more.
+const PYTHON_TICKS: u32 = 5;
+/// The flight recorder and the probe start threads of their own, and the job needs some to be left.
 const THREADS_TO_RECORD: u64 = 16;
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -79,7 +84,7 @@ pub enum Calls {
     },
     NoSuchMethod,
     Exact(Vec<Timing>),
-    /// Before Java 25: how many CPU samples had the method on their stack.
+    /// Without the probe, before Java 25: how many CPU samples had the method on their stack.
     Estimate {
         samples: u64,
         of: u64,
@@ -122,6 +127,15 @@ impl Prober {
     }
 }
 
+/// Adds each of a JVM's threads that has work.
+pub(crate) async fn sample(process: &Process, count: u64, tally: &mut Tally) -> anyhow::Result<()> {
+    let dump = jcmd(process, "Thread.print").await?;
+    for thread in threads::parse(&dump).iter().filter(|thread| !thread.is_idle()) {
+        tally.add(thread.name, &thread.frames, false, count);
+    }
+    Ok(())
+}
+
 struct Probe {
     process: Process,
     jvm: Jvm,
@@ -159,10 +173,18 @@ impl Probe {
             "another profile of it is running: try again when that has ended"
         );
         let contents = async {
+            let (mut python, mut tally) =
+                (matches!(event, Event::Samples).then(python::Sampler::default), Tally::default());
             let recording = Recording::start(&process, event, self.seconds).await?;
             let start = Instant::now();
-            while self.goes_on(start, Duration::from_millis(250)).await {}
-            recording.stop().await
+            while self.goes_on(start, Duration::from_millis(10) * PYTHON_TICKS).await {
+                python
+                    .iter_mut()
+                    .for_each(|it| it.sample(process.pid, false, PYTHON_TICKS.into(), &mut tally));
+            }
+            let mut contents = recording.stop().await?;
+            contents.stacks.append(tally.finish());
+            Ok(contents)
         };
         let contents = contents.await;
         in_use().remove(&process.pid);
@@ -170,13 +192,10 @@ impl Probe {
     }
 
     async fn wall(&mut self) -> anyhow::Result<Stacks> {
-        let (mut tally, start) = (Tally::default(), Instant::now());
+        let (mut tally, mut python, start) = (Tally::default(), python::Sampler::default(), Instant::now());
         loop {
-            let dump = jcmd(&self.process, "Thread.print").await?;
-            for thread in threads::parse(&dump).iter().filter(|thread| !thread.is_idle()) {
-                tally.add(thread.name, &thread.frames, false, 1);
-            }
-            drop(dump);
+            sample(&self.process, 1, &mut tally).await?;
+            python.sample(self.process.pid, true, 1, &mut tally);
             if !self.goes_on(start, WALL_PERIOD).await {
                 ensure!(self.is_alive(), "the JVM has exited");
                 return Ok(tally.finish());
@@ -209,6 +228,7 @@ impl Probe {
     }
 
     async fn calls(&mut self, method: &Method) -> anyhow::Result<Calls> {
+        ensure!(!method.name.contains('*'), "the flight recorder takes no wildcard");
         let calls = if self.java_release().await? >= 25 {
             let timings = self.record(Event::Timing(method)).await?.timings;
             // A method that exists is reported even with no calls.

@@ -23,6 +23,16 @@ impl Stacks {
         self.counts.iter().map(move |(stack, count)| (stack.iter().map(name).collect(), *count))
     }
 
+    pub(crate) fn append(&mut self, mut other: Self) {
+        other
+            .counts
+            .iter_mut()
+            .flat_map(|(stack, _)| stack)
+            .for_each(|name| *name += self.names.len() as u32);
+        self.names.extend(other.names);
+        self.counts.extend(other.counts);
+    }
+
     pub fn samples(&self) -> u64 {
         self.counts.iter().fold(0, |sum, (_, count)| sum.saturating_add(*count))
     }

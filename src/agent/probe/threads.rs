@@ -27,6 +27,12 @@ const IDLE: &[&str] = &[
     "org.sparkproject.jetty.util.thread.ReservedThreadExecutor$ReservedThread.waitForTask",
     "org.sparkproject.jetty.util.thread.ReservedThreadExecutor$ReservedThread.reservedWait",
     "jdk.jfr.internal.PlatformRecorder.takeNap",
+    "java.net.ServerSocket.accept",
+    "sun.nio.ch.ServerSocketChannelImpl.accept",
+    "org.apache.spark.util.RedirectThread.run",
+    "org.apache.spark.api.python.BasePythonRunner$MonitorThread.run",
+    "org.apache.spark.api.python.PythonWorkerFactory$MonitorThread.run",
+    "dev.tidepool.probe.Session.run",
 ];
 /// Loops that are idle when they themselves wait, but not when what they call does.
 const LOOPS: &[&str] = &[

@@ -1,4 +1,4 @@
-//! Ships a pod's output and event logs to its cluster's archive, as they are written.
+//! Ships a pod's output, event logs and profiles to its cluster's archive, as they are written.
 //!
 //! It has a thread of its own from the start, so neither a slow archive nor a slow name server holds up the rest.
 
@@ -20,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 use self::link::Link;
 use self::sight::{File, Sight};
 use super::logs::Position;
-use super::watch::Id;
+use super::watch::{Id, Role};
+use super::whole;
 use crate::archive::wire::{PERIOD, PULSE, Run};
 
 /// How long a pod that is going waits for the archive. Its grace period is 30 s.
@@ -52,9 +53,16 @@ impl Options {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let mut shipper = Shipper { link: Link::new(url), runs: BTreeMap::new() };
         let ship = async move {
+            let subject = self.driver_dir.clone().map(|it| (Role::Driver, it));
+            let subject = subject.or(work_dir.clone().map(|it| (Role::Executor, it)));
+            let mut sampler =
+                subject.map(|(role, root)| tokio::spawn(whole::sample(role, root, stop.clone())));
             let mut last_error = None;
             loop {
                 let is_stopping = stop.is_cancelled();
+                if let Some(sampler) = sampler.take_if(|_| is_stopping) {
+                    let _ = sampler.await;
+                }
                 let sights = sight::look(&self, work_dir.as_deref(), is_stopping, Timestamp::now());
                 let is_over = is_stopping && !sights.iter().any(|sight| sight.is_live);
                 let shipped = shipper.turn(sights).await;

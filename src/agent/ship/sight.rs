@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags};
 
 use super::Options;
-use crate::agent::files;
 use crate::agent::logs::{self, MAX_PIECE, Position, names, subdirectory};
 use crate::agent::watch::{Id, Identity, Role, processes};
+use crate::agent::{files, whole};
 use crate::archive::wire::{self, End, Run};
 use crate::pods::find_exception;
 use crate::text::printable;
@@ -75,7 +75,9 @@ fn driver(mut note: Run, root: &Path, may_run: bool) -> Vec<Sight> {
     };
     let mut sights: Vec<_> = names(&folder).filter_map(application).collect();
     note.applications = sights.iter().map(|sight| sight.note.id.clone()).collect();
-    sights.push(Sight { is_live: note.end.is_none(), note, files: file(wire::driver(), "output".into()) });
+    let mut files = file(wire::driver(), "output".into());
+    files.extend(file(wire::drivers_profile(), whole::FILE.into()));
+    sights.push(Sight { is_live: note.end.is_none(), note, files });
     sights
 }
 
@@ -85,8 +87,8 @@ fn executors(root: &Path, now: Timestamp) -> Vec<Sight> {
     for application in ids(&work_dir).into_iter().filter(|id| !id.as_str().starts_with("driver-")) {
         let mut files = Vec::new();
         for executor in subdirectory(&work_dir, &application).iter().flat_map(ids) {
-            for name in ["stdout", "stderr"] {
-                let Ok(stream) = format!("{executor}.{name}").parse() else { continue };
+            for (kind, name) in [("stdout", "stdout"), ("stderr", "stderr"), ("profile", whole::FILE)] {
+                let Ok(stream) = format!("{executor}.{kind}").parse() else { continue };
                 let folders = vec![application.clone(), executor.clone()];
                 files.push(File { stream, root: root.into(), folders, name: name.into() });
             }
@@ -146,8 +148,9 @@ impl File {
         let Some(bytes @ 1..) = self.own_length().map(|length| length.min(bytes) / STEP * STEP) else {
             return;
         };
-        let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        if let Ok(file) = rustix::fs::open(self.root.join(&self.name), flags, Mode::empty()) {
+        if let Ok(file) =
+            rustix::fs::open(self.root.join(&self.name), OFlags::WRONLY | files::WARY, Mode::empty())
+        {
             let _ =
                 rustix::fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, bytes);
         }

@@ -5,6 +5,7 @@ mod identity;
 mod limits;
 mod perfdata;
 mod procfs;
+pub(crate) mod python;
 mod vm;
 
 use anyhow::{Context, anyhow};
@@ -90,7 +91,7 @@ impl Watcher {
     }
 }
 
-fn read_vm(process: &Process, maps: &procfs::Maps) -> anyhow::Result<Vm> {
+pub(crate) fn read_vm(process: &Process, maps: &procfs::Maps) -> anyhow::Result<Vm> {
     let path = maps.perfdata.as_ref().context(
         "it has no hsperfdata file: it is still starting, its user has no name in /etc/passwd, /tmp is read-only, \
          or it runs with -XX:-UsePerfData or -XX:+PerfDisableSharedMem",

@@ -108,6 +108,27 @@ impl Process {
         parse_times(&self.text("stat").ok()?, uptime, rustix::param::clock_ticks_per_second() as f64)
     }
 
+    pub(crate) fn parent(&self) -> Option<u32> {
+        self.text("stat").ok()?.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.text("stat")
+            .is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('R')))
+    }
+
+    pub(crate) fn proportional_size(&self) -> Option<u64> {
+        number(&self.text("smaps_rollup").ok()?, "Pss")?.checked_mul(1024)
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<String> {
+        let environment = self.text("environ").ok()?;
+        environment
+            .split('\0')
+            .find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+            .map(String::from)
+    }
+
     pub fn io(&self) -> Option<Io> {
         let text = self.text("io").ok()?;
         Some(Io {

@@ -53,10 +53,6 @@ pub const LONGEST_NAME: usize = 54;
     "rule": "has(self.schedule) == has(oldSelf.schedule)",
     "message": "a schedule cannot be added or removed: delete the Application and apply it again",
     "fieldPath": ".schedule",
-}, {
-    "rule": "!has(self.profile) || !self.profile",
-    "message": "a whole run cannot be profiled yet: use `tidepool profile` while it runs",
-    "fieldPath": ".profile",
 }]))]
 pub struct ApplicationSpec {
     /// The Cluster to run on, in the same namespace.
@@ -108,7 +104,7 @@ pub struct ApplicationSpec {
     /// Runs it again and again, each time as an Application of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Schedule>,
-    /// Reserved. Only `false` is accepted.
+    /// Samples the driver and every executor from start to end, for `tidepool profile`. The Cluster needs `history`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<bool>,
 }

@@ -21,6 +21,7 @@ pub struct ValidApplication {
     pub arguments: Vec<String>,
     pub config_map: Option<String>,
     pub awaits_upload: bool,
+    pub is_profiled: bool,
     pub conf: SparkConf,
     pub cores: u32,
     pub memory_mib: u32,
@@ -67,6 +68,7 @@ impl TryFrom<&Application> for ValidApplication {
             arguments: spec.arguments.clone(),
             config_map: spec.files.as_ref().map(|files| files.config_map.clone()),
             awaits_upload: object.annotations().contains_key(names::UPLOAD),
+            is_profiled: spec.profile == Some(true),
             conf: spark_conf::for_application("spec.sparkConf", &spec.spark_conf)?,
             cores: spec.driver.cores.max(1),
             // Spark refuses a heap under 450 MiB, of which the JVM keeps a little for itself.

@@ -1,6 +1,6 @@
 //! `tidepool profile`
 
-mod flame;
+mod calls;
 mod report;
 
 use std::path::{Path, PathBuf};
@@ -10,19 +10,21 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ArgGroup;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use self::flame::Flame;
-use super::agents::{Agent, Where, describe, list_jvms, problem, running_applications};
+use super::agents::{Where, describe, list_jvms, problem, running_applications};
+use super::archive::Kept;
 use super::units;
-use crate::agent::probe::{Finding, Kind, MAX_SECONDS, Method, Request};
+use crate::agent::probe::{Finding, Kind, MAX_SECONDS, Method, Request, timing};
 use crate::agent::watch::{Id, Jvm};
 use crate::cli::output::{line, print};
+use crate::profile::Profile;
+use crate::profile::flame::Flame;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("target").args(["name", "app", "pod", "agent"]).required(true).multiple(true)))]
 #[command(group(ArgGroup::new("kind").args(["cpu", "wall", "threads", "buffers", "method"])))]
 #[command(group(ArgGroup::new("no-graph").args(["threads", "buffers", "method"]).conflicts_with_all(["format", "pool"])))]
 pub struct Args {
-    /// The Application
+    /// The Application. Of one that has ended, the profile that spec.profile made
     #[arg(conflicts_with = "app")]
     name: Option<Id>,
     /// Any application, by Spark's ID; `tidepool top` lists them
@@ -31,7 +33,7 @@ pub struct Args {
     /// Only this executor
     #[arg(long, value_name = "ID")]
     executor: Option<Id>,
-    /// A flame graph of running Java code (the default)
+    /// A flame graph of running Java and Python code (the default)
     #[arg(long)]
     cpu: bool,
     /// A flame graph of elapsed time, with waiting for I/O and locks
@@ -43,9 +45,12 @@ pub struct Args {
     /// Show direct and mapped buffer pools
     #[arg(long)]
     buffers: bool,
-    /// Count and time the calls of a method: exactly on Java 25, as an estimate before
+    /// Count and time the calls of a method, or with * in its name of several
     #[arg(long, value_name = "a.B.m")]
     method: Option<Method>,
+    /// And count the values of this argument of it, from 1
+    #[arg(long, value_name = "N", requires = "method", value_parser = clap::value_parser!(u8).range(1..))]
+    argument: Option<u8>,
     /// How long to watch, such as 30s or 2m
     #[arg(short, long, value_name = "TIME", default_value = "30s", value_parser = seconds)]
     duration: u32,
@@ -80,8 +85,11 @@ fn seconds(text: &str) -> Result<u32, String> {
 impl Args {
     pub async fn run(mut self) -> Result<()> {
         self.name = self.name.or(self.app.take());
-        self.app = self.place.spark_id(self.name.as_ref()).await?;
         let request = self.request();
+        if let Some(profile) = self.kept(request.kind).await? {
+            return self.draw_whole(&profile);
+        }
+        self.app = self.place.spark_id(self.name.as_ref()).await?;
         // Before the wait, not after it.
         if let Some(path) = self.file(request.kind).filter(|path| !path.exists()) {
             std::fs::write(&path, "")
@@ -102,9 +110,20 @@ impl Args {
             bail!("found no {} of {}; {running}", executor.as_deref().unwrap_or("JVM"), self.subject());
         }
 
-        let (mut flame, mut sampled) = (Flame::default(), 0);
-        let (mut threads, mut buffers, mut calls) = (Vec::new(), Vec::new(), Vec::new());
-        for ((agent, jvm), finding) in targets.iter().zip(probe_all(&targets, &request).await?) {
+        if let Some(method) = self.method {
+            let request = timing::Request { method, seconds: self.duration, argument: self.argument };
+            let findings =
+                with_progress(self.duration, targets.len(), calls::gather(&targets, &request)).await??;
+            return print(&calls::report(&request, &findings)?).map(drop);
+        }
+        let (mut flame, mut sampled, mut threads, mut buffers) =
+            (Flame::default(), 0, Vec::new(), Vec::new());
+        let probes =
+            targets.iter().map(|(agent, jvm)| async { agent.again().probe(jvm.pid, &request).await });
+        // All at once, so that the graph shows one stretch of time.
+        let findings =
+            with_progress(request.seconds, targets.len(), futures::future::join_all(probes)).await?;
+        for ((agent, jvm), finding) in targets.iter().zip(findings) {
             let name = describe(&agent.pod, jvm);
             match finding {
                 Ok(Finding::Stacks(stacks)) => {
@@ -113,23 +132,50 @@ impl Args {
                 }
                 Ok(Finding::Threads(found)) => threads.push((name, found)),
                 Ok(Finding::Buffers(found)) => buffers.push((name, found)),
-                Ok(Finding::Method(found)) => calls.push((name, found)),
+                Ok(Finding::Method(_)) => {}
                 Err(error) => eprintln!("warning: {}", problem(&name, &error)),
             }
         }
-        ensure!(sampled + threads.len() + buffers.len() + calls.len() > 0, "no JVM could be profiled");
-        match (request.kind, &self.method) {
-            (_, Some(method)) => print(&report::calls(method, &calls)?).map(drop),
-            (Kind::Buffers, _) => print(&report::buffers(&buffers)).map(drop),
-            (Kind::Threads, _) => {
+        ensure!(sampled + threads.len() + buffers.len() > 0, "no JVM could be profiled");
+        match request.kind {
+            Kind::Buffers => print(&report::buffers(&buffers)).map(drop),
+            Kind::Threads => {
                 let summaries: Vec<_> =
                     threads.iter().map(|(name, found)| report::threads(name, found)).collect();
                 let dumps =
                     threads.iter().filter_map(|(name, found)| Some(dump(name, found.dump.as_ref().ok()?)));
                 self.deliver(request.kind, &dumps.collect::<String>(), &summaries.join("\n"))
             }
-            (kind, _) => self.draw(kind, &flame, sampled),
+            kind => self.draw(kind, &flame, sampled),
         }
+    }
+
+    /// Of a run that has ended.
+    async fn kept(&self, kind: Kind) -> Result<Option<Profile>> {
+        let Some(name) = self.name.as_ref().filter(|_| matches!(kind, Kind::Cpu | Kind::Wall)) else {
+            return Ok(None);
+        };
+        let application = self.place.application(name.as_str()).await?.map(|(_, found)| found);
+        let kept = self.place.kept(name, application.as_ref()).await?;
+        // Without a word from its driver, an application may only be between executors.
+        let is_over = |kept: &Kept| kept.found.head().end.is_some() || !kept.found.profiles.is_empty();
+        let now = jiff::Timestamp::now();
+        let Some(mut kept) = kept.filter(|it| is_over(it) && !it.found.head().is_live(now)) else {
+            return Ok(None);
+        };
+        ensure!(
+            !self.cpu && self.executor.is_none(),
+            "{name} has ended, and only the wall time of all its JVMs can be kept: leave out --cpu and --executor"
+        );
+        kept.profile().await.map(Some)
+    }
+
+    fn draw_whole(&self, profile: &Profile) -> Result<()> {
+        let (flame, extent) = (profile.flame(self.pool.as_deref().unwrap_or_default()), profile.extent());
+        ensure!(flame.samples() > 0, "no such thread was sampled: try without --pool");
+        let graph =
+            if self.format() == Format::Svg { flame.svg(self.subject(), &extent)? } else { flame.folded() };
+        self.deliver(Kind::Wall, &graph, &format!("{extent}\n\n{}\n{}", profile.memory(), flame.hottest()))
     }
 
     fn request(&self) -> Request {
@@ -221,15 +267,13 @@ fn dump(jvm: &str, dump: &str) -> String {
     format!("==== {jvm} ====\n") + &dump.lines().map(line).collect::<String>()
 }
 
-/// All at once, so that the graph shows one stretch of time.
-async fn probe_all(targets: &[&(&Agent, Jvm)], request: &Request) -> Result<Vec<Result<Finding>>> {
+async fn with_progress<T>(seconds: u32, jvms: usize, all: impl Future<Output = T>) -> Result<T> {
     let style = ProgressStyle::with_template("{spinner} {msg} [{bar:30}] {elapsed}")?.progress_chars("=> ");
-    let bar = ProgressBar::new(u64::from(request.seconds) * 1000).with_style(style);
-    let (start, jvms) = (Instant::now(), units::count(targets.len(), "JVM"));
-    let probes = targets.iter().map(|(agent, jvm)| async { agent.again().probe(jvm.pid, request).await });
-    let mut all = std::pin::pin!(futures::future::join_all(probes));
+    let bar = ProgressBar::new(u64::from(seconds) * 1000).with_style(style);
+    let (start, jvms) = (Instant::now(), units::count(jvms, "JVM"));
+    let mut all = std::pin::pin!(all);
     loop {
-        let recording = start.elapsed().as_secs() < request.seconds.into();
+        let recording = start.elapsed().as_secs() < seconds.into();
         bar.set_message(format!("{} {jvms}", if recording { "Profiling" } else { "Collecting from" }));
         bar.set_position(start.elapsed().as_millis() as u64);
         if let Ok(findings) = tokio::time::timeout(Duration::from_millis(100), &mut all).await {

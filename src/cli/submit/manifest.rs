@@ -93,6 +93,7 @@ impl Manifest {
             retries: args.retries,
             timeout: args.timeout.clone(),
             ttl: Some(args.ttl.clone()),
+            profile: args.profile.then_some(true),
             ..Default::default()
         };
         let mut application = Application::new(&name, spec);

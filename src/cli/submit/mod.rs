@@ -40,6 +40,9 @@ pub struct Args {
     /// How long after its end the Application is deleted
     #[arg(long, value_name = "TIME", default_value = "24h")]
     ttl: String,
+    /// Sample it from start to end, for `tidepool profile NAME`
+    #[arg(long)]
+    profile: bool,
     /// The driver's image [default: the cluster's]
     #[arg(long)]
     image: Option<String>,

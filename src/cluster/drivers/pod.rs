@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{ConfigMapVolumeSource, Pod, Volume};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 
+use crate::agent::whole;
 use crate::api::application::{Application, ValidApplication, spark_mebibytes};
 use crate::api::names;
 use crate::api::spark_conf::SparkConf;
@@ -57,6 +58,9 @@ pub fn executor(builder: &Builder, application: &ValidApplication) -> ExecutorRe
 }
 
 pub fn pod(builder: &Builder, application: &ValidApplication, attempt: u32) -> Result<Pod, Invalid> {
+    if application.is_profiled && builder.doors.history.is_none() {
+        return Err(Invalid::new("spec.profile", "is kept in the archive: set spec.history on the Cluster"));
+    }
     let name = name(&application.name, &application.uid, attempt);
     let mut pod = begin(builder, application, Role::Driver, name, &application.generation.to_string());
     pod.metadata.finalizers = Some(vec![names::OUTCOME_FINALIZER.into()]);
@@ -86,6 +90,9 @@ pub fn begin(
         ("spark.driver.cores", &cores),
         ("spark.driver.memory", &format!("{heap}m")),
     ]));
+    conf.extend(
+        application.is_profiled.then(|| (format!("spark.executorEnv.{}", whole::VARIABLE), "true".into())),
+    );
     if builder.lockstep.auth.is_some() {
         // Spark insists on the setting, and then prefers the variable.
         conf.insert("spark.authenticate.secret".into(), "in-the-environment".into());
@@ -126,6 +133,9 @@ pub fn begin(
     pod.spec.restart_policy = Some("Never".into());
     pod.prelude = format!("cd {WORK_DIR}; ");
     pod.set(variable("TIDEPOOL_UPLOAD", if application.awaits_upload { "true" } else { "" }));
+    if application.is_profiled {
+        pod.set(variable(whole::VARIABLE, "true"));
+    }
     pod.mount(WORK_DIR, empty_dir("work"));
     builder.doors.history.iter().for_each(|_| pod.ship(cluster, Some(&application.name)));
     builder.speed_up(&mut pod, role);

@@ -77,6 +77,11 @@ pub fn message(title: &str, words: &str, home: &str) -> String {
     text(title, &[("The cluster", home.into())], words)
 }
 
+/// The SVG at `address`, whose frames can be clicked.
+pub fn graph(address: &str) -> String {
+    format!("<object type='image/svg+xml' data='{}' style='width: 100%'></object>", escaped(address))
+}
+
 /// Under links, each with its name.
 pub fn text(title: &str, links: &[(impl AsRef<str>, String)], text: &str) -> String {
     let links: Vec<_> =
@@ -98,8 +103,11 @@ mod tests {
         };
         let end = Some(crate::archive::wire::End { exit_code: Some(1), words: name() });
         let run = crate::archive::wire::Run::new("a".parse().unwrap(), Timestamp::MIN);
-        let found =
-            Found { runs: vec![crate::archive::wire::Run { name: name(), end, ..run }], outputs: Vec::new() };
+        let found = Found {
+            runs: vec![crate::archive::wire::Run { name: name(), end, ..run }],
+            outputs: Vec::new(),
+            profiles: Vec::new(),
+        };
         for html in [
             first(&[section.clone(), section], None),
             text(&name(), &[(name(), name())], &name()),

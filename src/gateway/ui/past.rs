@@ -1,8 +1,9 @@
-//! The pages of what has ended: the list of runs, their output, and Spark's own through the history server.
+//! The pages of what has ended: the list of runs, their output and profiles, and Spark's own through the history server.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::response::{Html, IntoResponse, Response};
 use hyper::StatusCode;
+use hyper::header::CONTENT_TYPE;
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -19,6 +20,14 @@ const ROWS: usize = 50;
 struct Query {
     skip: usize,
     run: Option<Id>,
+    show: Option<Show>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Show {
+    Profile,
+    Flame,
 }
 
 fn parsed(query: &str) -> Query {
@@ -33,9 +42,28 @@ pub fn list(archive: &Archive, query: &str) -> String {
 }
 
 pub async fn run(archive: &Archive, query: &str, home: &str) -> Result<Response> {
-    let name = parsed(query).run.context("no run is named")?;
-    let found = archive.find(&name).await?.context("the archive has no such run")?;
-    let mut links = vec![("The cluster".to_owned(), home.to_owned())];
+    let Query { run, show, .. } = parsed(query);
+    let found =
+        archive.find(&run.context("no run is named")?).await?.context("the archive has no such run")?;
+    let (mut links, own) =
+        (vec![("The cluster".to_owned(), home.to_owned())], format!("?run={}", found.head().id));
+    if let Some(show) = show {
+        let profile = archive.profile(&found).await?;
+        let (flame, extent) = (profile.flame(""), profile.extent());
+        ensure!(flame.samples() > 0, "this run has no profile: set spec.profile on its Application");
+        links.push(("The run".into(), own.clone()));
+        return Ok(match show {
+            Show::Flame => {
+                ([(CONTENT_TYPE, "image/svg+xml")], flame.svg(found.name(), &extent)?).into_response()
+            }
+            Show::Profile => {
+                let words = format!("{extent}\n\n{}\n{}", profile.memory(), flame.hottest());
+                Html(html::text(found.name(), &links, &words) + &html::graph(&(own + "&show=flame")))
+                    .into_response()
+            }
+        });
+    }
+    links.extend((!found.profiles.is_empty()).then(|| ("Profile".into(), own + "&show=profile")));
     for id in &found.head().applications {
         links.push((format!("Spark's UI of {id}"), format!("{home}proxy/{id}/")));
     }

@@ -2,6 +2,7 @@
 
 mod bucket;
 mod faults;
+mod profile;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};

@@ -41,6 +41,38 @@ public final class Subject {
             case "call":
                 for (int i = 0; i < Integer.parseInt(argument); i++) sink += Work$.MODULE$.step(i);
                 break;
+            case "open":
+                for (int i = 0; i < Integer.parseInt(argument); i++) {
+                    try {
+                        Disk.open(i, i % 3 == 0 ? "missing" : "s3a://id:ZQZQ@bucket/a");
+                    } catch (IllegalStateException missing) {
+                        sink++;
+                    }
+                }
+                break;
+            case "vary":
+                for (int i = 0; i < Integer.parseInt(argument); i++) Disk.open(i, i % 10 == 9 ? "often" : "file-" + i);
+                break;
+            case "watched":
+                boolean[] isWatched = {false};
+                Disk.open(0, new Object() { public String toString() { isWatched[0] = true; return "spy"; } });
+                System.out.println(isWatched[0]);
+                break;
+            case "cost":
+                long start = System.nanoTime(), calls = Long.parseLong(argument);
+                sink = Disk.repeat(calls);
+                System.out.println((System.nanoTime() - start) / (double) calls);
+                break;
+            case "wide":
+                StringBuilder source = new StringBuilder("public class Wide {");
+                for (int i = 0; i < 101; i++) source.append("void m" + i + "() {}");
+                Path wide = Files.writeString(Path.of("Wide.java"), source + "}");
+                javax.tools.ToolProvider.getSystemJavaCompiler().run(null, null, null, wide.toString());
+                kept.add(new java.net.URLClassLoader(new java.net.URL[] {Path.of("").toUri().toURL()}).loadClass("Wide").getConstructor().newInstance());
+                break;
+            case "python":
+                kept.add(new ProcessBuilder("python3", "-c", argument.replace('|', '\n')).start());
+                break;
             case "spin":
                 start(argument, () -> { while (true) sink += Work.step(sink); });
                 break;
@@ -111,4 +143,29 @@ final class Work$ {
     }
 
     void unused() {}
+}
+
+/** Not loaded until it is first used. */
+final class Disk {
+    static int open(long attempt, Object path) {
+        try {
+            return check(path);
+        } catch (NumberFormatException itsOwn) {
+            return -1;
+        }
+    }
+
+    private static int check(Object path) {
+        throw "missing".equals(path) ? new IllegalStateException() : new NumberFormatException();
+    }
+
+    static long repeat(long calls) {
+        long seed = 1;
+        for (long i = 0; i < calls; i++) seed = mix(seed);
+        return seed;
+    }
+
+    static long mix(long seed) {
+        return (seed ^ (seed >>> 7)) * 6364136223846793005L + 1;
+    }
 }

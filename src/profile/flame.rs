@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
+use crate::agent::probe::python::FORBIDDEN;
 use crate::agent::probe::{Stacks, waits_in};
 use crate::agent::watch::Role;
 use crate::cli::output::table;
@@ -12,13 +13,24 @@ use crate::cli::units;
 use crate::text::printable;
 
 const HOTTEST: usize = 10;
+const WHY_FORBIDDEN: &str = "\nPython's time is shown as [forbidden], since the node does not let the agent read its stacks. \
+                             That takes kernel.yama.ptrace_scope=0.\n";
 const GREY: Color = Color::new(215, 215, 215);
 
 /// Folded stacks, `role;pool;outermost;…;innermost`, with their counts.
-#[derive(Default)]
-pub struct Flame(BTreeMap<String, u64>);
+pub struct Flame(BTreeMap<String, u64>, &'static str);
+
+impl Default for Flame {
+    fn default() -> Self {
+        Self::counting("samples")
+    }
+}
 
 impl Flame {
+    pub fn counting(unit: &'static str) -> Self {
+        Self(BTreeMap::new(), unit)
+    }
+
     /// Keeps the pools whose name contains `pool`.
     pub fn add(&mut self, role: Role, stacks: &Stacks, pool: &str) {
         for (stack, count) in
@@ -33,7 +45,7 @@ impl Flame {
             let last = folded.rfind(';').unwrap_or(0);
             folded.replace_range(last.., &folded[last..].replace(char::is_whitespace, "_"));
             let sum = self.0.entry(folded).or_default();
-            *sum += count.min(u32::MAX.into());
+            *sum += count.min(1 << 40);
         }
     }
 
@@ -58,6 +70,7 @@ impl Flame {
         options.title = title.into();
         options.subtitle =
             Some(format!("{subtitle}. Blue is Spark, green is Java and Scala, orange is all other code."));
+        options.count_name = self.1.into();
         options.palette_map = Some(&mut palette);
         options.bgcolors = Some(BackgroundColor::Flat(Color::new(255, 255, 255)));
         // A narrow frame loses its package before its name.
@@ -83,7 +96,9 @@ impl Flame {
         let all = self.samples() as f64;
         let row =
             |(method, count): (String, u64)| [units::percent(count as f64 / all), count.to_string(), method];
-        table(["SHARE", "SAMPLES", "METHOD"], methods.into_iter().take(HOTTEST).map(row), 0..2)
+        let is_forbidden = methods.iter().any(|(method, _)| method == FORBIDDEN);
+        table(["SHARE", &self.1.to_uppercase(), "METHOD"], methods.into_iter().take(HOTTEST).map(row), 0..2)
+            + if is_forbidden { WHY_FORBIDDEN } else { "" }
     }
 }
 
@@ -91,7 +106,7 @@ impl Flame {
 fn colour(frame: &str) -> Color {
     let shade = frame.bytes().fold(0, u8::wrapping_add) % 32;
     let under = |packages: &[&str]| packages.iter().any(|package| frame.starts_with(package));
-    if under(&["org.apache.spark.", "org.sparkproject.", "io.netty."]) {
+    if under(&["org.apache.spark.", "org.sparkproject.", "io.netty.", "pyspark/", "py4j/"]) {
         Color::new(140 + shade, 185 + shade, 240)
     } else if under(&["java.", "javax.", "jdk.", "sun.", "scala."]) {
         Color::new(155 + shade, 215, 150 + shade)

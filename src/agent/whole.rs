@@ -1,0 +1,114 @@
+//! Samples each JVM that asks for it, from its start to its end, into a file that is shipped like its output.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Write;
+use std::mem::{replace, take};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::files;
+use super::logs::subdirectory;
+use super::probe::{self, Tally};
+use super::watch::{Identity, Process, Role, processes, python, read_vm};
+use crate::profile::journal::Writer;
+use crate::profile::memory::Peaks;
+
+/// A JVM asks by having this variable `true`.
+pub const VARIABLE: &str = "TIDEPOOL_PROFILE";
+pub const FILE: &str = ".tidepool-profile";
+const SEARCH_PERIOD: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_millis(250);
+/// A dump stops its JVM, so the next is this many times its length away.
+const SPACING: u32 = 100;
+const LONGEST_GAP: Duration = Duration::from_secs(10);
+
+/// `root` is a driver's folder, or for executors a worker's work directory. Every file is whole when this returns.
+pub async fn sample(role: Role, root: PathBuf, stop: CancellationToken) {
+    let (mut known, mut tasks) = (HashSet::new(), JoinSet::new());
+    while !stop.is_cancelled() {
+        let jvms = Vec::from_iter(processes().into_iter().filter(|process| process.name == "java"));
+        let before = replace(&mut known, jvms.iter().map(|process| process.pid).collect());
+        for process in jvms.into_iter().filter(|process| !before.contains(&process.pid)) {
+            let identity = Identity::from_arguments(&process.arguments().unwrap_or_default());
+            if identity.role == role && process.variable(VARIABLE).as_deref() == Some("true") {
+                match create(&root, &identity) {
+                    Ok(file) => _ = tasks.spawn(follow(process, file)),
+                    Err(error) => eprintln!("cannot profile the JVM {}: {error}", process.pid),
+                }
+            }
+        }
+        while tasks.try_join_next().is_some() {}
+        stop.run_until_cancelled(sleep(SEARCH_PERIOD)).await;
+    }
+    tasks.shutdown().await;
+}
+
+fn create(root: &std::path::Path, identity: &Identity) -> std::io::Result<File> {
+    let mut way = identity.application.iter().chain(&identity.executor);
+    let folder = way.try_fold(OwnedFd::from(File::open(root)?), subdirectory)?;
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | files::WARY;
+    Ok(rustix::fs::openat(folder, FILE, flags, Mode::from(0o644))?.into())
+}
+
+/// What has been seen and not yet written. It is written when this is dropped too.
+struct Pending {
+    file: File,
+    writer: Writer,
+    tally: Tally,
+    peaks: Peaks,
+}
+
+impl Pending {
+    fn write(&mut self) {
+        // A full disk is the job's worry before it is ours.
+        let _ =
+            self.file.write_all(self.writer.lines(&take(&mut self.tally).finish(), self.peaks).as_bytes());
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.write();
+    }
+}
+
+/// Each sample counts for the milliseconds since the last of its kind.
+async fn follow(process: Process, file: File) {
+    let (writer, tally, peaks) = Default::default();
+    let (mut pending, mut python) =
+        (Pending { file, writer, tally, peaks }, probe::python::Sampler::default());
+    let start = Instant::now();
+    let ([mut dumped, mut spied, mut weighed, mut written], mut costs) = ([start; 4], [Duration::ZERO; 2]);
+    let since = |last: &mut Instant| replace(last, Instant::now()).elapsed().as_millis() as u64;
+    loop {
+        sleep(TICK).await;
+        let Some(process) = Process::read(process.pid) else { return };
+        python.sample(process.pid, true, since(&mut spied), &mut pending.tally);
+        // The lesser of two, since one may have waited for a collection.
+        if dumped.elapsed() >= LONGEST_GAP.min(SPACING * costs[0].min(costs[1])) {
+            let count = since(&mut dumped);
+            if probe::sample(&process, count, &mut pending.tally).await.is_err() {
+                pending.tally.add("[no dump]", &[""; 0], false, count);
+            }
+            costs = [costs[1], dumped.elapsed()];
+        }
+        if weighed.elapsed() >= 4 * TICK {
+            weighed = Instant::now();
+            let vm = process.maps().ok().and_then(|maps| read_vm(&process, &maps).ok());
+            let python = python::bytes(&python::of(process.pid, &processes()));
+            pending.peaks.see(vm.as_ref(), process.peak_rss, python, start.elapsed());
+            // A long run is written less and less often, so its file grows ever more slowly.
+            if written.elapsed() >= start.elapsed() / 100 {
+                written = weighed;
+                pending.write();
+            }
+        }
+    }
+}
