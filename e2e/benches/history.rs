@@ -81,7 +81,7 @@ async fn large_log(namespace: &Namespace) -> Result<bool> {
                 >= Some(megabytes * 1_000_000))
         })
         .await?;
-        let agent = peak_mib(namespace, pod, "agent").await?;
+        let agent = namespace.usage(pod, "agent").await?[0];
         namespace.kubectl(&["delete", "tpa", &name, "--cascade=foreground"]).await?;
         let mut logs = cluster_tool("sh")?;
         logs.args(["-c", "{ /usr/bin/time -f %M \"$@\" | wc -c; } 2>&1", "sh"]).arg(paths::tidepool());
@@ -89,7 +89,7 @@ async fn large_log(namespace: &Namespace) -> Result<bool> {
         let figures: Vec<f64> =
             figures.lines().map(str::parse).collect::<Result<_, _>>().with_context(|| figures.clone())?;
         ensure!(figures[1] >= megabytes as f64 * 1e6, "{figures:?}");
-        peaks.push([agent, peak_mib(namespace, "etl-gateway-0", "gateway").await?, figures[0] / 1024.0]);
+        peaks.push([agent, namespace.usage("etl-gateway-0", "gateway").await?[0], figures[0] / 1024.0]);
     }
     let each = ["the agent", "the gateway", "tidepool logs"].into_iter().enumerate();
     Ok(each.fold(true, |met, (at, who)| {
@@ -156,7 +156,7 @@ async fn many_runs(namespace: &Namespace) -> Result<bool> {
         }
         figures.push([median(page), median(logs)]);
     }
-    println!("the gateway's peak: {:.1} MiB", peak_mib(namespace, "etl-gateway-0", "gateway").await?);
+    println!("the gateway's peak: {:.1} MiB", namespace.usage("etl-gateway-0", "gateway").await?[0]);
     let each = ["the first page", "logs"].into_iter().enumerate();
     Ok(each.fold(true, |met, (at, what)| {
         met & compare(

@@ -137,3 +137,20 @@ async fn runs_go_by_age_and_the_oldest_for_room_but_never_one_that_lives() {
     assert_eq!(names(&archive), ["new", "large", "live"]);
     assert!(archive.health().fault.unwrap().contains("is full"));
 }
+
+#[tokio::test]
+async fn profiles_keep_their_start_share_a_quarter_of_the_cap_and_are_no_output() {
+    let root = tempfile::tempdir().unwrap();
+    let archive = open(root.path(), |_| {}).await;
+    let journal = format!("f 0 main\nt 1 7\n{}", "\n".repeat(CHUNK as usize));
+    let output = "x".repeat(9 * CHUNK as usize);
+    for (stream, text, is_taken) in
+        [("0.profile", &journal, true), ("1.profile", &journal, false), ("0.stdout", &output, true)]
+    {
+        let length = archive.append(&id("app-1"), &id(stream), 0, text.clone().into()).await.unwrap();
+        assert_eq!(length.is_some(), is_taken, "{stream}");
+    }
+    let found = archive.find(&id("app-1")).await.unwrap().unwrap();
+    assert!(found.head().is_cut && found.outputs.len() == 1);
+    assert_eq!(archive.profile(&found).await.unwrap().flame("").folded(), "executor;main 7\n");
+}
