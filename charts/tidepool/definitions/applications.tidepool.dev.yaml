@@ -124,7 +124,7 @@ spec:
                   type: string
                 type: array
               profile:
-                description: Reserved. Only `false` is accepted.
+                description: Samples the driver and every executor from start to end, for `tidepool profile`. The Cluster needs `history`.
                 nullable: true
                 type: boolean
               pyFiles:
@@ -204,9 +204,6 @@ spec:
             - fieldPath: .schedule
               message: 'a schedule cannot be added or removed: delete the Application and apply it again'
               rule: has(self.schedule) == has(oldSelf.schedule)
-            - fieldPath: .profile
-              message: 'a whole run cannot be profiled yet: use `tidepool profile` while it runs'
-              rule: '!has(self.profile) || !self.profile'
           status:
             description: How its run is going. With a schedule, its latest run.
             nullable: true
