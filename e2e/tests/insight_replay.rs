@@ -35,20 +35,34 @@ async fn a_short_trace_runs_on_real_spark_beside_its_simulation() -> Result<()> 
             let group = cluster["spec"]["workerGroups"][0].clone();
             times[0].push(start_one(namespace, CLUSTER, group).await?.as_secs_f64());
         }
+        let mut answers = Vec::new();
         for _ in 0..3 {
             namespace.reset(CLUSTER, 0).await?;
-            let [_, context, answer] = run(namespace, Job { submit: 0, cores: 1, duration: 1 }).await?;
-            times[1].push(context);
-            times[2].push(answer - context - 1.0);
+            let submitted = timed::now();
+            let first = "spark.sparkContext.range(1, numSlices=1).map(lambda n: n).sum()";
+            let [.., answer] = namespace.time_job(CLUSTER, first, json!({})).await?;
+            let master = namespace.master_state(CLUSTER).await?;
+            let starts =
+                master["completedapps"].as_array().into_iter().flatten().map(|it| it["starttime"].as_u64());
+            let registered =
+                starts.max().flatten().context("it did not register")? as f64 / 1000.0 - submitted;
+            times[1].push(registered);
+            times[2].push(answer - registered);
+            answers.push(answer);
         }
-        println!("A worker, a driver and an executor start in {times:.1?} s");
+        // A trace's duration has all that a task takes, so its tasks sleep for what Spark leaves of a second.
+        namespace.reset(CLUSTER, 0).await?;
+        let [.., answer] = run(namespace, Job { submit: 0, cores: 1, duration: 41 }, 0.5).await?;
+        let sleep = 1.5 - (answer - median(answers) - 0.5) / 40.0;
+        println!("A worker, a driver and an executor start in {times:.1?} s. A task sleeps for {sleep:.2} s");
         let [startup, driver, executor] = times.map(|times| median(times).round() as u64);
         namespace.reset(CLUSTER, 0).await?;
         namespace.edit_cluster(CLUSTER, json!({"autoscaler": null})).await?;
 
         let mut meter = Meter::default();
-        let runs =
-            jobs.iter().map(async |job| anyhow::Ok(run(namespace, *job).await?[2] - f64::from(job.duration)));
+        let runs = jobs
+            .iter()
+            .map(async |job| anyhow::Ok(run(namespace, *job, sleep).await?[2] - f64::from(job.duration)));
         let delays = tokio::select! {
             delays = try_join_all(runs) => delays?,
             failure = meter.run(namespace) => return failure,
@@ -75,12 +89,12 @@ async fn a_short_trace_runs_on_real_spark_beside_its_simulation() -> Result<()> 
     .await
 }
 
-/// Runs a job as an Application, at its time, in tasks of a second.
-async fn run(namespace: &Namespace, job: Job) -> Result<Marks> {
+/// Runs a job as an Application, at its time, in a task for each of its core-seconds.
+async fn run(namespace: &Namespace, job: Job, sleep: f64) -> Result<Marks> {
     tokio::time::sleep(Duration::from_secs(job.submit)).await;
     let tasks = job.cores * job.duration;
     let work = format!(
-        "assert spark.sparkContext.range({tasks}, numSlices={tasks}).map(lambda n: time.sleep(1) or n).sum() == {}",
+        "assert spark.sparkContext.range({tasks}, numSlices={tasks}).map(lambda n: time.sleep({sleep}) or n).sum() == {}",
         (0..tasks).sum::<u32>()
     );
     namespace
