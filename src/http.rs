@@ -35,6 +35,19 @@ pub enum Error {
     Status(u16),
 }
 
+pub(crate) const NO_PORT_FORWARD: &str =
+    "you may not port-forward to pods: ask for `get` and `create` on pods/portforward";
+
+pub(crate) fn not_forwarded(error: kube::Error) -> Error {
+    use kube::client::UpgradeConnectionError::ProtocolSwitch;
+    match error {
+        kube::Error::UpgradeConnection(ProtocolSwitch(hyper::StatusCode::FORBIDDEN)) => {
+            unreachable(NO_PORT_FORWARD)
+        }
+        other => unreachable(other),
+    }
+}
+
 fn unreachable(error: impl ToString) -> Error {
     Error::Unreachable(error.to_string())
 }
@@ -117,7 +130,7 @@ impl Connection {
                 speak(stream).await
             }
             Route::PortForward { pods, pod } => {
-                let mut forward = pods.portforward(pod, &[self.port]).await.map_err(unreachable)?;
+                let mut forward = pods.portforward(pod, &[self.port]).await.map_err(not_forwarded)?;
                 speak(forward.take_stream(self.port).ok_or_else(|| unreachable("no forwarded stream"))?).await
             }
         }

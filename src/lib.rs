@@ -25,6 +25,7 @@ pub mod spark;
 #[cfg(test)]
 mod tests;
 pub mod text;
+mod usage;
 pub mod yaml;
 
 pub use compat::{controller, resources, watch};

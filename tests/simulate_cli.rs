@@ -66,3 +66,28 @@ fn bash_completes_the_flags_of_a_verb() {
     let output = Command::new("bash").args(["-c", complete]).arg(file.path()).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "--watch\n");
 }
+
+#[test]
+fn several_values_give_the_choices_that_no_other_beats() {
+    let flags = ["--window", "10s,30s,5m", "--min-free-workers", "0,2", "--startup", "60s"];
+    let text = tidepool(&[&["simulate", EXAMPLE], &flags[..]].concat()).unwrap();
+    assert!(include_str!("../docs/simulate.md").contains(&text), "docs/simulate.md lacks:\n{text}");
+    let figures = |flags: &[&str]| {
+        let text = tidepool(&[&["simulate", EXAMPLE, "-o=json"], flags].concat()).unwrap();
+        let rows: Vec<Value> = serde_json::from_str(&text).unwrap();
+        let rows = rows.iter().filter(|row| row["beaten"] == false || row["policy"] == "demand");
+        Vec::from_iter(
+            rows.map(|row| ["cost", "meanDelaySeconds"].map(|it| (row[it].as_f64().unwrap() * 1e4).round())),
+        )
+    };
+    let each = ["10s", "30s", "5m"].map(|window| {
+        ["0", "2"]
+            .map(|free| figures(&["--window", window, "--min-free-workers", free, "--startup", "60s"])[0])
+    });
+    let mut best = each.concat();
+    best.retain(|it| {
+        !each.as_flattened().iter().any(|other| other != it && other[0] <= it[0] && other[1] <= it[1])
+    });
+    best.sort_by(|a, b| a[0].total_cmp(&b[0]));
+    assert_eq!(figures(&flags), best);
+}

@@ -11,6 +11,8 @@ imagePullSecrets: [] # - name: registry
 replicas: 1
 # Look after Clusters in these namespaces only. Nodes and pods are still read everywhere, to know the room on nodes.
 watchNamespaces: []
+# Who may read each Queue, and no other: see docs/security.md.
+queueViewers: {} # analytics: [{kind: Group, name: analysts}]
 # Workers granted beyond the nodes' room, so that Karpenter or the cluster autoscaler sees Pending pods.
 maxPending: 32
 # direct: at pod IPs. port-forward: through the API server.

@@ -17,13 +17,17 @@ pub fn load(file: &str) -> Result<Vec<Value>> {
 /// in each group, which go three seconds after they are needed. It makes no class-data archives, which take minutes.
 pub fn small_cluster(file: &str) -> Result<Value> {
     let mut cluster = load(file)?.into_iter().find(|each| each["kind"] == "Cluster").context("no Cluster")?;
-    let containers = json!([{"name": "spark", "resources": {"requests": {"cpu": "100m"}}}]);
+    let shrink = |template: &mut Value| {
+        let spark = template["spec"]["containers"][0].clone();
+        let small = json!({"name": "spark", "resources": {"requests": {"cpu": "100m"}}});
+        template["spec"]["containers"] = json!([tidepool_testkit::merged(spark, small)]);
+    };
     let spec = &mut cluster["spec"];
     for group in spec["workerGroups"].as_array_mut().context("no worker groups")? {
         group["max"] = json!(3);
         group["cores"] = json!(1);
         group["memory"] = json!("1Gi");
-        group["podTemplate"]["spec"]["containers"] = containers.clone();
+        shrink(&mut group["podTemplate"]);
     }
     spec["speedUps"] = json!({"classData": false});
     spec["autoscaler"]["window"] = json!("3s");
@@ -31,7 +35,7 @@ pub fn small_cluster(file: &str) -> Result<Value> {
     spec["client"]["sparkConf"]["spark.driver.extraJavaOptions"] = json!(QUICK_JVM);
     if let Some(connect) = spec.get_mut("connect") {
         connect["memory"] = json!("1Gi");
-        connect["podTemplate"]["spec"]["containers"] = containers;
+        shrink(&mut connect["podTemplate"]);
     }
     Ok(cluster)
 }

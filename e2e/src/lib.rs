@@ -10,6 +10,7 @@ pub mod http;
 pub mod namespace;
 pub mod operator;
 pub mod paths;
+pub mod s3;
 pub mod sandbox;
 pub mod simulated;
 pub mod startup;

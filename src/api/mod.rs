@@ -4,6 +4,7 @@ pub(crate) mod application;
 pub mod cluster;
 pub(crate) mod doors;
 mod key;
+pub(crate) mod labels;
 pub mod names;
 pub mod quantity;
 pub mod queue;

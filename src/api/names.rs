@@ -30,8 +30,12 @@ pub const LOCKSTEP: &str = "tidepool.dev/lockstep";
 pub const REPLACES: &str = "tidepool.dev/replaces";
 /// When a worker's `startTimeout` runs out, in seconds since 1970.
 pub const START_BY: &str = "tidepool.dev/start-by";
-/// The queue that granted a worker, which it counts against whatever becomes of the spec.
+/// The queue that granted a worker, which it counts against whatever becomes of the spec. Every pod has it as a label.
 pub const QUEUE: &str = "tidepool.dev/queue";
+/// The keys of the labels that we keep in line with the spec, joined by commas.
+pub(crate) const PASSED: &str = "tidepool.dev/passed-labels";
+/// On a driver: its Application's `user`.
+pub(crate) const USER: &str = "tidepool.dev/user";
 /// Which of its Application's attempts a driver is, from 1.
 pub const ATTEMPT: &str = "tidepool.dev/attempt";
 /// On an Application whose submitter waits for it. It is cancelled once the value stops changing.

@@ -130,6 +130,7 @@ impl Reason {
     pub const BarrierWaiting: Self = Self::Allocator("BarrierWaiting");
     pub const ExecutorsFailing: Self = Self::Allocator("ExecutorsFailing");
     pub const MaxDrivers: Self = Self::Allocator("MaxDrivers");
+    pub const Straggler: Self = Self::Allocator("Straggler");
     pub const Unreadable: Self = Self::Allocator("Unreadable");
     // Progressing
     pub const UpdateFailing: Self = Self::Allocator("UpdateFailing");

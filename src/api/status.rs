@@ -106,13 +106,13 @@ pub(crate) fn is_remarkable(condition: &Condition) -> bool {
     }
 }
 
-/// A title and the message of those, and of the doors', which have their addresses.
+/// A title and the message of those, of the doors', which have their addresses, and of a warning about the spec.
 pub(crate) fn notable(conditions: &[Condition]) -> impl Iterator<Item = (String, &str)> {
     let is_door = |it: &Condition| {
         matches!(
             it.type_.parse(),
             Ok(ConditionType::Gateway | ConditionType::Connect | ConditionType::History)
-        )
+        ) || (it.type_.parse() == Ok(ConditionType::Ready) && it.status == "True")
     };
     conditions.iter().filter(move |it| is_remarkable(it) || (is_door(it) && !it.message.is_empty())).map(
         move |it| {

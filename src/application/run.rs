@@ -236,6 +236,8 @@ mod tests {
         let object = Application::new("a", typed(json!({"cluster": "etl", "main": "a.jar", "retries": 1})));
         ends.iter().zip(1..).fold(ApplicationStatus::default(), |status, (end, attempt)| {
             let driver = DriverView {
+                application: String::new(),
+                user: String::new(),
                 attempt,
                 is_held: true,
                 takes_room: false,

@@ -74,6 +74,8 @@ impl Archive {
             state.index.remove(&run);
             state.folders.remove(&run);
         }
+        self.sweep(now).await?;
+        self.flush(false).await?;
         if is_in_doubt {
             store.put(&"probe".into(), vec![0; CHUNK as usize].into()).await?;
             store.delete(&"probe".into()).await?;

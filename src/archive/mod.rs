@@ -3,6 +3,7 @@
 //! ```text
 //! agents ─ notes, and bytes at an offset ─▶ v1/runs/ID.json            a run's record
 //!                                           v1/data/ID/STREAM/NUMBER   its streams, in chunks
+//! the operator ─ sheets ──────────────────▶ v1/usage/START.json        ten minutes of usage
 //! ```
 //!
 //! Every object is written whole, and a write that is repeated changes nothing, so either side may die at any moment.
@@ -14,6 +15,7 @@ mod place;
 pub mod server;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod webhdfs;
 pub mod wire;
 
@@ -55,6 +57,7 @@ struct State {
     folders: HashMap<Id, Arc<Mutex<Folder>>>,
     /// The applications that the history server is shown, and when each was last looked at.
     viewed: HashMap<Id, Instant>,
+    sheets: usage::Sheets,
     fault: Option<String>,
 }
 

@@ -6,6 +6,7 @@
 //! POST /KEY/runs/ID/STREAM?offset=N     bytes; the reply is the stream's length, or null once it takes no more
 //! GET  /KEY/runs/ID/STREAM?tail=LINES   its text
 //! GET  /KEY/profiles/NAME               the profile of what is found, or null
+//! GET  /KEY/usage?since=S&until=S&by=B  the sheets of that range, added up
 //! ```
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use super::wire::{self, Found, Run};
 use super::{Archive, webhdfs};
 use crate::agent::watch::Id;
 use crate::profile::Profile;
+use crate::usage;
 
 pub(super) struct Failure(anyhow::Error);
 
@@ -56,6 +58,7 @@ pub fn router(archive: Arc<Archive>) -> Router {
         .route(&format!("/{key}/runs/{{name}}"), get(find))
         .route(&format!("/{key}/runs/{{run}}/{{stream}}"), get(text).post(append))
         .route(&format!("/{key}/profiles/{{name}}"), get(profile))
+        .route(&format!("/{key}/usage"), get(usage))
         .route(&format!("/webhdfs/v1/{key}"), get(webhdfs::folder))
         .route(&format!("/webhdfs/v1/{key}/{{file}}"), get(webhdfs::file))
         .with_state(archive)
@@ -89,6 +92,13 @@ async fn profile(
 ) -> Result<Json<Option<Profile>>, Failure> {
     let Some(found) = archive.find(&name).await? else { return Ok(Json(None)) };
     Ok(Json(Some(archive.profile(&found).await?)))
+}
+
+async fn usage(
+    State(archive): State<Arc<Archive>>,
+    Query(query): Query<usage::Query>,
+) -> Result<Json<usage::Report>, Failure> {
+    Ok(Json(tokio::spawn(async move { archive.usage(&query, jiff::Timestamp::now()).await }).await??))
 }
 
 async fn text(

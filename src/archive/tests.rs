@@ -154,3 +154,25 @@ async fn profiles_keep_their_start_share_a_quarter_of_the_cap_and_are_no_output(
     assert!(found.head().is_cut && found.outputs.len() == 1);
     assert_eq!(archive.profile(&found).await.unwrap().flame("").folded(), "executor;main 7\n");
 }
+
+#[tokio::test]
+async fn sheets_that_come_again_or_late_count_once_and_go_when_they_are_old() {
+    use crate::usage::{Query, Sheet};
+    let (root, now) = (tempfile::tempdir().unwrap(), Timestamp::from_second(2000).unwrap());
+    let stored: Sheet = serde_json::from_str(include_str!("../../tests/archive/v1/usage/600.json")).unwrap();
+    let (open_one, query) = (
+        Sheet { end: 700, lines: Vec::new(), ..stored.clone() },
+        Query { until: 9999, by: Some("team".into()), ..Query::default() },
+    );
+    let archive = open(root.path(), |_| {}).await;
+    for (sheet, is_kept) in [(&open_one, false), (&stored, false), (&open_one, false), (&stored, true)] {
+        assert_eq!(archive.hear(vec![sheet.clone()]) == [600], is_kept);
+        archive.flush(false).await.unwrap();
+    }
+    let report = open(root.path(), |_| {}).await.usage(&query, now).await.unwrap();
+    assert_eq!((report.rows["a"][0], report.rows.len()), ([120.0, 6e10, 0.0], 1));
+    assert_eq!((report.kept_since, report.unobserved_seconds), (Some(600), 810));
+    let report =
+        open(root.path(), |options| options.retention_seconds = 60).await.usage(&query, now).await.unwrap();
+    assert_eq!((report.kept_since, report.rows.len()), (None, 0));
+}

@@ -17,8 +17,10 @@ use crate::agent::server::{Answer, CONTROL_PORT};
 use crate::agent::watch::{Id, Jvm};
 use crate::agent::{logs, probe};
 use crate::api::application::Application;
+use crate::api::cluster::Cluster;
 use crate::cli::archive::{self, Kept};
-use crate::cli::{Scope, application};
+use crate::cli::names::{Named, Reach};
+use crate::cli::{application, refusal};
 use crate::http::{Connection, Route};
 use crate::text::printable;
 
@@ -38,20 +40,36 @@ pub struct Where {
     #[arg(long, value_name = "ADDR", conflicts_with = "pod")]
     pub agent: Option<SocketAddr>,
     #[command(flatten)]
-    scope: Scope,
+    reach: Reach,
 }
 
 pub enum Finder {
     Address(SocketAddr),
-    Pods { pods: Box<Api<Pod>>, params: Box<ListParams>, wanted: String },
+    Pods { reach: Reach, client: Client, params: Box<ListParams>, wanted: String },
 }
 
 impl Where {
+    /// An Application's name or Spark's ID, from any name that `status` shows. It narrows `-A` to that one's namespace.
+    pub async fn find(&mut self, written: &str) -> Result<Id> {
+        let Named { name, .. } = match self.agent {
+            Some(_) => Named { name: written.into(), cluster: None },
+            None => self.reach.find(written).await?,
+        };
+        name.parse().map_err(|why| anyhow!("no running application is named {name:?}, and {why}"))
+    }
+
+    pub async fn is_cluster(&self, name: &str) -> Result<bool> {
+        Ok(Api::<Cluster>::default_namespaced(self.reach.scope.client().await?)
+            .get_metadata(name)
+            .await
+            .is_ok())
+    }
+
     pub async fn application(&self, name: &str) -> Result<Option<(Client, Application)>> {
         if self.agent.is_some() {
             return Ok(None);
         }
-        let client = self.scope.client().await?;
+        let client = self.reach.scope.client().await?;
         Ok(application::find(client.clone(), name).await.map(|found| (client, found)))
     }
 
@@ -65,7 +83,7 @@ impl Where {
             Some(status) => status.driver_pod,
             None => name.to_string(),
         };
-        Ok(archive::find(&self.scope.client().await?, &run).await)
+        Ok(archive::find(&self.reach.scope.client().await?, &run).await)
     }
 
     /// Spark's ID, from itself or from an Application's name.
@@ -79,8 +97,11 @@ impl Where {
         if let Some(address) = self.agent {
             return Ok(Finder::Address(address));
         }
-        let client = self.scope.client().await?;
-        let mut wanted = format!("in namespace {}", client.default_namespace());
+        let client = self.reach.scope.client().await?;
+        let mut wanted = match self.reach.all_namespaces {
+            true => "in any namespace".into(),
+            false => format!("in namespace {}", client.default_namespace()),
+        };
         let mut params = ListParams::default().fields("status.phase=Running");
         if let Some(cluster) = cluster {
             params = params.labels(&format!("tidepool.dev/cluster={cluster}"));
@@ -90,26 +111,32 @@ impl Where {
             params = params.fields(&format!("status.phase=Running,metadata.name={pod}"));
             wanted = format!("named {pod} {wanted}");
         }
-        Ok(Finder::Pods { pods: Api::default_namespaced(client).into(), params: params.into(), wanted })
+        Ok(Finder::Pods { reach: self.reach.clone(), client, params: params.into(), wanted })
     }
 }
 
 impl Finder {
     /// At least one.
     pub async fn agents(&self) -> Result<Vec<Agent>> {
-        let (pods, params, wanted) = match self {
+        let (reach, client, params, wanted) = match self {
             Self::Address(at) => {
                 return Ok(vec![Agent::new(at.to_string(), Route::Direct(at.ip()), at.port())]);
             }
-            Self::Pods { pods, params, wanted } => (pods, params, wanted),
+            Self::Pods { reach, client, params, wanted } => (reach, client, params, wanted),
         };
-        let running =
-            pods.list(params).await.with_context(|| format!("cannot list the pods {wanted}"))?.items;
+        let running = reach
+            .api::<Pod>(client)
+            .list(params)
+            .await
+            .with_context(|| format!("cannot list the pods {wanted}"))?
+            .items;
         ensure!(!running.is_empty(), "there is no running pod {wanted}: check the name, and --namespace");
         let agent = |pod: &Pod| {
+            let (namespace, pod) = (pod.namespace().unwrap_or_default(), pod.name_any());
+            let shown = if reach.all_namespaces { format!("{namespace}/{pod}") } else { pod.clone() };
             Agent::new(
-                pod.name_any(),
-                Route::PortForward { pods: pods.clone(), pod: pod.name_any() },
+                shown,
+                Route::PortForward { pods: Api::namespaced(client.clone(), &namespace).into(), pod },
                 CONTROL_PORT,
             )
         };
@@ -169,13 +196,8 @@ impl Agent {
     }
 
     async fn ask<T: DeserializeOwned>(&mut self, method: Method, path: &str, time: Duration) -> Result<T> {
-        let reply = self.connection.fetch(method, path, MAX_REPLY, time).await.map_err(|error| {
-            if error.to_string().contains("403") {
-                anyhow!("you may not port-forward to it: ask for `get` and `create` on pods/portforward")
-            } else {
-                anyhow!("its agent does not answer: {error}")
-            }
-        })?;
+        let reply = self.connection.fetch(method, path, MAX_REPLY, time).await;
+        let reply = reply.map_err(|error| anyhow!("its agent does not answer: {error}"))?;
         serde_json::from_slice(&reply)
             .context("its agent is of another version, or something else answers in its place")
     }
@@ -188,6 +210,7 @@ pub async fn list_jvms(agents: &mut [Agent]) -> Result<(Vec<(&Agent, Jvm)>, Vec<
     for (agent, reply) in agents.iter().zip(replies) {
         match reply {
             Ok(found) => jvms.extend(found.into_iter().map(|jvm| (agent, jvm))),
+            Err(error) if refusal::is_refusal(&error) => return Err(error),
             Err(error) => problems.push(problem(&agent.pod, &error)),
         }
     }
@@ -202,7 +225,7 @@ pub async fn list_jvms(agents: &mut [Agent]) -> Result<(Vec<(&Agent, Jvm)>, Vec<
 }
 
 pub fn problem(of: &str, error: &anyhow::Error) -> String {
-    format!("{of}: {}", printable(&format!("{error:#}"), 500))
+    format!("{of}: {}", printable(&refusal::plain(error), 500))
 }
 
 /// What to say when no JVM belongs to the application that was asked for.

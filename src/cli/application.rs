@@ -93,7 +93,7 @@ pub async fn driver_output(
             Err(error) if is_final || error.to_string().contains("orbidden") => {
                 return eprintln!(
                     "warning: cannot read the output of {pod}: {}",
-                    printable(&error.to_string(), 300)
+                    printable(&super::refusal::plain(&error), 400)
                 );
             }
             Ok(flow) if is_final || flow.is_break() => return,

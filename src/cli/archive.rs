@@ -1,8 +1,8 @@
-//! What the verbs share about a finished run: finding it in the archives of a namespace, and reading its output and profile.
+//! What the verbs read from the archives: a finished run, its output and profile, and usage.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use http_body_util::BodyExt;
 use hyper::Method;
 use jiff::Timestamp;
@@ -10,15 +10,17 @@ use kube::{Api, Client, ResourceExt};
 use tokio::time::timeout;
 
 use super::output::{self, print};
+use super::refusal;
 use crate::agent::watch::Id;
 use crate::api::doors::WholeCluster;
 use crate::api::names::ARCHIVE_PORT;
 use crate::archive::wire::{self, Found};
 use crate::cluster::gateway::STATEFUL_SET;
-use crate::http::{Connection, Route};
+use crate::http::{self, Connection, Route};
 use crate::profile::Profile;
 use crate::runtime::clock::elapsed;
 use crate::text::printable;
+use crate::usage::{Query, Report};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const REPLY_LIMIT: usize = 16 << 20;
@@ -40,24 +42,47 @@ pub async fn find(client: &Client, name: &str) -> Option<Kept> {
         Api::<WholeCluster>::default_namespaced(client.clone()).list(&Default::default()).await.ok()?;
     let mut all = Vec::new();
     for cluster in clusters.iter().filter(|cluster| cluster.spec.doors.history.is_some()) {
-        match look(client, cluster, &name).await {
+        match look(client, cluster, &name).await.map_err(away) {
             Ok(kept) => all.extend(kept),
-            Err(error) => eprintln!(
-                "warning: cannot read the archive of {} ({}): its gateway must run, which `tidepool status` shows, and you \
-                 need the right to pods/portforward",
-                cluster.name_any(),
-                printable(&format!("{error:#}"), 300),
-            ),
+            Err(error) => {
+                eprintln!(
+                    "warning: cannot read the archive of {}: {}",
+                    cluster.name_any(),
+                    refusal::plain(&error)
+                );
+                if refusal::is_refusal(&error) {
+                    break;
+                }
+            }
         }
     }
     all.into_iter().max_by_key(|kept| kept.found.head().started)
 }
 
+fn away(error: anyhow::Error) -> anyhow::Error {
+    anyhow!("its gateway must run, which `tidepool status` shows ({})", printable(&format!("{error:#}"), 300))
+}
+
+/// And what its paths begin with.
+fn connect(client: &Client, cluster: &WholeCluster) -> (Connection, String) {
+    let pods = Api::namespaced(client.clone(), &cluster.namespace().unwrap_or_default()).into();
+    let pod = STATEFUL_SET.name(&cluster.name_any()) + "-0";
+    (Connection::new(Route::PortForward { pods, pod }, ARCHIVE_PORT), cluster.uid().unwrap_or_default())
+}
+
+pub async fn usage(client: &Client, cluster: &WholeCluster, query: &Query) -> Result<Report> {
+    ensure!(cluster.spec.doors.history.is_some(), "nothing is recorded without spec.history");
+    let (mut connection, key) = connect(client, cluster);
+    let path = format!("/{key}/usage?{}", serde_urlencoded::to_string(query)?);
+    match connection.fetch(Method::GET, &path, 16 * REPLY_LIMIT, 6 * PATIENCE).await {
+        Ok(reply) => Ok(serde_json::from_slice(&reply)?),
+        Err(http::Error::Status(404)) => bail!("its gateway is of an earlier release: delete that pod"),
+        Err(error) => Err(away(error.into())),
+    }
+}
+
 async fn look(client: &Client, cluster: &WholeCluster, name: &Id) -> Result<Option<Kept>> {
-    let (pods, pod) =
-        (Api::default_namespaced(client.clone()).into(), STATEFUL_SET.name(&cluster.name_any()) + "-0");
-    let mut connection = Connection::new(Route::PortForward { pods, pod }, ARCHIVE_PORT);
-    let key = cluster.uid().unwrap_or_default();
+    let (mut connection, key) = connect(client, cluster);
     let mut ask = async || {
         let reply =
             connection.fetch(Method::GET, &format!("/{key}/runs/{name}"), REPLY_LIMIT, PATIENCE).await?;

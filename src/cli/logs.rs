@@ -12,6 +12,7 @@ use kube::{Api, Client};
 
 use super::agents::{AT_ONCE, Agent, Where, list_jvms, problem, running_applications};
 use super::application::{driver_output, spark_id, summary};
+use super::refusal;
 use crate::agent::logs::{Output, Request};
 use crate::agent::watch::Id;
 use crate::api::application::Application;
@@ -26,10 +27,10 @@ const POLLS_PER_LISTING: u32 = 3;
 #[command(group(ArgGroup::new("target").args(["name", "app"]).required(true)))]
 pub struct Args {
     /// The Application, whose driver is shown too
-    name: Option<Id>,
-    /// Any application, by Spark's ID. It may have ended, if spec.history keeps it or its workers are still there
-    #[arg(long, value_name = "ID")]
-    app: Option<Id>,
+    name: Option<String>,
+    /// Any application, by the ID or the name that `tidepool status` shows. It may have ended, if spec.history keeps it or its workers are still there
+    #[arg(long, value_name = "NAME")]
+    app: Option<String>,
     /// Only this executor
     #[arg(long, value_name = "ID")]
     executor: Option<Id>,
@@ -52,8 +53,9 @@ struct Source {
 }
 
 impl Args {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(mut self) -> Result<()> {
         let name = self.name.as_ref().or(self.app.as_ref()).context("name an application")?;
+        let name = &self.place.find(name).await?;
         let application = self.place.application(name.as_str()).await?;
         let kept = self.place.kept(name, application.as_ref().map(|(_, found)| found)).await?;
         let Some(kept) = kept else { return self.live(name, application).await };
@@ -87,7 +89,7 @@ impl Args {
                     other => break other.map(drop),
                 }
             };
-            shown.unwrap_or_else(|error| eprintln!("warning: {error:#}"));
+            shown.unwrap_or_else(|error| eprintln!("warning: {}", refusal::plain(&error)));
         };
         if self.follow && status.ended_attempts < status.attempt {
             // It ends with the driver, once the executors' last lines have been polled.
@@ -114,7 +116,7 @@ impl Args {
                 let due = sources.values_mut().filter(|source| source.due);
                 let mut texts = stream::iter(due).map(Source::next).buffered(AT_ONCE);
                 while let Some(text) = texts.next().await {
-                    if print(&text)?.is_break() {
+                    if print(&text?)?.is_break() {
                         return Ok(());
                     }
                 }
@@ -160,7 +162,7 @@ impl Args {
 }
 
 impl Source {
-    async fn next(&mut self) -> String {
+    async fn next(&mut self) -> Result<String> {
         let batch = self.agent.logs(&self.request).await;
         self.due = batch.as_ref().is_ok_and(|batch| batch.more);
         let failed_before = std::mem::replace(&mut self.failing, batch.is_err());
@@ -169,13 +171,14 @@ impl Source {
                 self.request.cursor = batch.cursor;
                 // Executors that start from now on are shown from their first line.
                 self.request.tail = None;
-                batch.outputs.iter().map(prefixed).collect()
+                Ok(batch.outputs.iter().map(prefixed).collect())
             }
+            Err(error) if refusal::is_refusal(&error) => Err(error),
             Err(error) => {
                 if !failed_before {
                     eprintln!("warning: {}", problem(&self.agent.pod, &error));
                 }
-                String::new()
+                Ok(String::new())
             }
         }
     }

@@ -13,13 +13,16 @@ mod status;
 mod submit;
 mod top;
 mod ui;
+mod usage;
 
 // What the verbs share.
 mod agents;
 mod application;
 mod archive;
 mod connect;
+mod names;
 pub(crate) mod output;
+mod refusal;
 pub(crate) mod units;
 
 use clap::{Parser, Subcommand};
@@ -45,11 +48,13 @@ enum Verb {
     Submit(Box<submit::Args>),
     /// Explain why applications wait and why workers stay
     Status(status::Args),
+    /// Show what queues, clusters, applications or users have requested, and how much of it stood idle
+    Usage(usage::Args),
     /// Forward a port to a cluster's UI, and print its address
     Ui(ui::Args),
     /// Replace a cluster's pods as an update would, so that they read their Secrets and ConfigMaps again
     Restart(restart::Args),
-    /// Replay a trace of jobs through the autoscaler and models of its peers, and compare cost and delay
+    /// Replay a cluster's past or a trace of jobs, and compare the cost and delay of settings or of autoscalers
     Simulate(simulate::Args),
     /// Print a shell's completion script, as in: source <(tidepool completions bash)
     #[command(alias = "completion")]
@@ -68,13 +73,14 @@ enum Verb {
 
 impl Cli {
     pub async fn run(self) -> anyhow::Result<()> {
-        match self.verb {
+        let done = match self.verb {
             Verb::Operator(args) => operator::run(args).await,
             Verb::Crds(args) => crds::run(args),
             Verb::Submit(args) => args.run().await,
             Verb::Status(args) => args.run().await,
             Verb::Restart(args) => args.run().await,
-            Verb::Simulate(args) => args.run(),
+            Verb::Usage(args) => args.run().await,
+            Verb::Simulate(args) => args.run().await,
             Verb::Completions { shell } => completions::run(shell),
             Verb::Top(args) => args.run().await,
             Verb::Logs(args) => args.run().await,
@@ -82,6 +88,7 @@ impl Cli {
             Verb::Agent(args) => args.run().await,
             Verb::Gateway(args) => args.run().await,
             Verb::Ui(args) => args.run().await,
-        }
+        };
+        done.map_err(|error| anyhow::Error::msg(refusal::plain(&error)))
     }
 }

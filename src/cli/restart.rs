@@ -6,7 +6,7 @@ use kube::api::{Patch, PatchParams};
 use kube::core::DeserializeGuard;
 use serde_json::json;
 
-use super::Scope;
+use super::names::{Reach, bare};
 use crate::api::cluster::Cluster;
 use crate::api::names;
 
@@ -15,12 +15,15 @@ pub struct Args {
     /// The Cluster
     name: String,
     #[command(flatten)]
-    scope: Scope,
+    reach: Reach,
 }
 
 impl Args {
-    pub async fn run(self) -> Result<()> {
-        let (client, name) = (self.scope.client().await?, &self.name);
+    pub async fn run(mut self) -> Result<()> {
+        if self.reach.all_namespaces {
+            self.reach.find(&self.name).await?;
+        }
+        let (client, name) = (self.reach.scope.client().await?, bare(&self.name));
         let namespace = client.default_namespace().to_owned();
         let patch = json!({"metadata": {"annotations": {names::RESTARTED_AT: jiff::Timestamp::now()}}});
         let clusters = Api::<DeserializeGuard<Cluster>>::default_namespaced(client);

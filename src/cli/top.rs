@@ -5,24 +5,23 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use kube::Api;
 use serde::Serialize;
 
 use super::agents::{Agent, Where, describe, list_jvms, running_applications};
-use super::application::spark_id;
 use super::units::{self, or_unknown};
 use crate::agent::watch::{Id, Jvm, Role};
-use crate::api::cluster::Cluster;
 use crate::cli::output::{Format, print, table};
 use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The Cluster or the Application [default: every pod of the namespace that has the agent]
+    /// The Cluster, or an application [default: every pod of the namespace that has the agent]
     #[arg(conflicts_with = "agent")]
     cluster: Option<String>,
     /// Only this application's driver and executors
-    #[arg(long, value_name = "ID")]
+    #[arg(long = "app", value_name = "NAME")]
+    application: Option<String>,
+    #[arg(skip)]
     app: Option<Id>,
     /// Keep the table up to date
     #[arg(short, long)]
@@ -47,12 +46,18 @@ struct Row {
 
 impl Args {
     pub async fn run(mut self) -> Result<()> {
-        self.app = self.place.spark_id(self.app.as_ref()).await?;
-        if let Some(name) = &self.cluster
-            && let Some((client, found)) = self.place.application(name).await?
-            && Api::<Cluster>::default_namespaced(client).get_metadata(name).await.is_err()
-        {
-            (self.app, self.cluster) = (Some(spark_id(&found)?), Some(found.spec.cluster));
+        if let Some(written) = self.cluster.take() {
+            let name = self.place.find(&written).await?;
+            let is_job =
+                name.as_str().starts_with("app-") || self.place.application(name.as_str()).await?.is_some();
+            match is_job && !self.place.is_cluster(name.as_str()).await? {
+                true => self.application = Some(name.to_string()),
+                false => self.cluster = Some(name.to_string()),
+            }
+        }
+        if let Some(written) = &self.application {
+            let name = self.place.find(written).await?;
+            self.app = self.place.spark_id(Some(&name)).await?;
         }
         let finder = self.place.finder(self.cluster.as_deref()).await?;
         let mut agents = finder.agents().await?;

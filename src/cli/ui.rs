@@ -4,39 +4,29 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
+use kube::{Api, ResourceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 
-use super::Scope;
-use crate::api::doors::WholeCluster;
+use super::names::Reach;
 use crate::api::names::GATEWAY_UI_PORT;
 use crate::cluster::gateway::STATEFUL_SET;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The Cluster
+    /// The Cluster, or an application on it
     name: String,
     #[command(flatten)]
-    scope: Scope,
+    reach: Reach,
     /// The port on this machine [default: any that is free]
     #[arg(short, long, default_value_t = 0, hide_default_value = true)]
     port: u16,
 }
 
 impl Args {
-    pub async fn run(self) -> Result<()> {
-        let (client, name) = (self.scope.client().await?, self.name.rsplit('/').next().unwrap_or_default());
-        let namespace = client.default_namespace().to_owned();
-        let cluster = match Api::<WholeCluster>::default_namespaced(client.clone()).get(name).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => {
-                bail!(
-                    "there is no Cluster {name:?} in namespace {namespace:?}: `tidepool status -A` lists them all"
-                )
-            }
-            Err(kube::Error::Api(status)) => bail!("cannot read {name}: {}", status.message),
-            reply => reply.context("cannot reach the API server")?,
-        };
+    pub async fn run(mut self) -> Result<()> {
+        let (client, cluster) = self.reach.cluster(&self.name).await?;
+        let (namespace, name) = (client.default_namespace().to_owned(), &cluster.name_any());
         if !cluster.spec.doors.has_ui() {
             bail!(
                 "{name} has no UI. Turn it on with:\n  \
@@ -67,8 +57,8 @@ async fn forward(pods: &Api<Pod>, pod: &str) -> Result<impl AsyncRead + AsyncWri
     match pods.portforward(pod, &[GATEWAY_UI_PORT]).await {
         Ok(mut ports) => ports.take_stream(GATEWAY_UI_PORT).context("the port was not forwarded"),
         Err(error) => bail!(
-            "cannot forward to pod {pod} ({error}): it must run, which `tidepool status` shows, and you need the right \
-             to pods/portforward"
+            "cannot forward to pod {pod} ({}): it must run, which `tidepool status` shows",
+            crate::http::not_forwarded(error)
         ),
     }
 }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::access::BUDGET;
 use super::children::Child;
 use super::master::MasterPlan;
+use crate::api::labels::Labels;
 use crate::api::reason::{Cause, Explanation, Reason, WorkerState};
 use crate::api::valid::Lockstep;
 use crate::pods::{Intent, Role};
@@ -49,6 +50,12 @@ pub enum Action {
     /// Record that the cluster's queue has taken a worker on.
     Charge {
         pod: Target,
+    },
+    /// Write its queue and the spec's labels, and take off those that the spec has dropped.
+    Pass {
+        pod: Target,
+        labels: Labels,
+        dropped: Vec<String>,
     },
     /// Write an intent, or drop it.
     Mark {
@@ -95,6 +102,20 @@ pub struct NewWorker {
 pub type Outcomes<'a> = Vec<(&'a Action, Outcome)>;
 
 impl Action {
+    pub fn pod(&self) -> Option<&Target> {
+        match self {
+            Self::Label { pod, .. }
+            | Self::Charge { pod }
+            | Self::Pass { pod, .. }
+            | Self::Mark { pod, .. }
+            | Self::Fence { pod, .. }
+            | Self::Delete { pod, .. }
+            | Self::Abandon { pod }
+            | Self::Sleep { pod } => Some(pod),
+            _ => None,
+        }
+    }
+
     /// Whether this is safe only as long as the snapshot behind it is fresh.
     pub fn rests_on_snapshot(&self) -> bool {
         match self {

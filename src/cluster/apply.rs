@@ -9,7 +9,7 @@ use super::action::{Action, Outcomes, Plan};
 use super::children::Child;
 use super::desired::{Builder, Desired};
 use super::reconcile::Round;
-use super::{connect, history, workers};
+use super::{connect, history, labels, workers};
 use crate::api::doors::WholeCluster;
 use crate::api::names;
 use crate::api::reason::{Cause, WorkerState};
@@ -122,7 +122,7 @@ impl<'a> Applier<'_, 'a> {
                 let (cluster, group) = self.desired.spec_of(worker.group);
                 let pod =
                     workers::granted_pod(&Builder { cluster, ..builder }, group, worker, self.plan.made);
-                let pod = pod.map_err(unbuildable)?;
+                let pod = labels::put_on(pod.map_err(unbuildable)?, &builder, None);
                 owner.create_pod(&worker.name, &pod).await
             }
             Action::Label { pod, state, protected, evictable } => {
@@ -130,6 +130,10 @@ impl<'a> Applier<'_, 'a> {
             }
             Action::Charge { pod } => {
                 owner.patch_pod(pod, json!({}), json!({names::QUEUE: cluster.queue})).await
+            }
+            Action::Pass { pod, labels, dropped } => {
+                let (labels, annotations) = labels::patch(labels, dropped);
+                owner.patch_pod(pod, labels, annotations).await
             }
             Action::Mark { pod, intent } => mark(owner, pod, intent.as_ref()).await,
             Action::Fence { pod, host, intent } => match (mark(owner, pod, Some(intent)).await?, self.master)
@@ -152,7 +156,7 @@ impl<'a> Applier<'_, 'a> {
                 let pod =
                     if *role == Role::History { history::pod(&builder) } else { connect::pod(&builder) };
                 let Some(pod) = pod.map_err(unbuildable)? else { return Ok(Outcome::Outdated) };
-                owner.create_pod(&pod.name_any(), &pod).await
+                owner.create_pod(&pod.name_any(), &labels::put_on(pod, &builder, None)).await
             }
             Action::Sleep { pod } => owner.delete_pod(pod, None, None).await,
             Action::Record(shapes) => owner.annotate(names::PROVEN, shapes).await,

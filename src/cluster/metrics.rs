@@ -14,6 +14,7 @@ use strum::IntoEnumIterator;
 
 use super::action::{Action, Outcomes};
 use super::demand::Requested;
+use super::meter::Totals;
 use super::state::ClusterState;
 use crate::api::ObjectKey;
 use crate::api::reason::{Cause, WorkerState};
@@ -46,6 +47,7 @@ struct Numbers {
     created: u64,
     stopped: BTreeMap<Cause, u64>,
     failed_polls: u64,
+    usage: Totals,
 }
 
 struct Pods {
@@ -127,7 +129,33 @@ struct Family {
     read: fn(&Numbers, Emit),
 }
 
+fn usage<const OF: usize>(numbers: &Numbers, emit: Emit) {
+    for ((queue, role, state), amounts) in &numbers.usage {
+        emit(&[queue, role, state.into()], amounts[OF]);
+    }
+}
+
+const ACCOUNT: &[&str] = &["queue", "role", "state"];
+
 const FAMILIES: &[Family] = &[
+    Family {
+        name: "usage_core_seconds_total",
+        help: "CPU that pods requested.",
+        labels: ACCOUNT,
+        read: usage::<0>,
+    },
+    Family {
+        name: "usage_memory_byte_seconds_total",
+        help: "Memory that pods requested.",
+        labels: ACCOUNT,
+        read: usage::<1>,
+    },
+    Family {
+        name: "usage_gpu_seconds_total",
+        help: "GPUs that pods requested.",
+        labels: ACCOUNT,
+        read: usage::<2>,
+    },
     Family {
         name: "workers",
         help: "Worker pods by state.",
@@ -281,6 +309,10 @@ impl Metrics {
                 }
             }
         });
+    }
+
+    pub fn record_usage(&self, key: &ObjectKey, totals: &Totals) {
+        lock(&self.clusters).entry(key.clone()).or_default().usage.clone_from(totals);
     }
 
     pub fn record_invalid(&self, key: &ObjectKey, status: &ClusterStatus) {

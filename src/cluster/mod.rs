@@ -14,7 +14,9 @@ pub mod demand;
 pub mod drivers;
 pub mod gateway;
 pub mod history;
+pub mod labels;
 pub mod master;
+pub mod meter;
 pub mod shapes;
 pub mod workers;
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::action::{Action, Plan, PodWrites};
 use super::children::Children;
 use super::connect::{self, Connect};
-use super::demand::{Demand, Requested};
+use super::demand::{Demand, Progress, Requested};
 use super::desired::Desired;
 use super::drivers::Drivers;
 use super::history::{self, HistoryServer};
@@ -16,7 +16,7 @@ use super::observe::Observed;
 use super::shapes::Shapes;
 use super::state::ClusterState;
 use super::workers::{History, Starts};
-use super::{access, gateway, master, workers};
+use super::{access, gateway, labels, master, workers};
 use crate::allocator::Allocation;
 use crate::api::valid::ValidCluster;
 use crate::gateway::wire::Notice;
@@ -30,6 +30,7 @@ pub struct Planner {
     pub(crate) history: History,
     pub(super) starts: Starts,
     pub(super) demand: Demand,
+    pub(super) progress: Progress,
     pub(super) shapes: Shapes,
     pub(super) drivers: Drivers,
     pub(super) connect: Connect,
@@ -100,6 +101,7 @@ impl Planner {
             if children.missing(master::GUARDS).is_empty() {
                 actions.extend(new);
             }
+            actions.extend(labels::plan(state, &builder, &actions));
         } else if state.workers.iter().all(|worker| worker.pod.deleting) && !connect::is_up(state) {
             actions.push(Action::Release);
         } else if state.child(access::BUDGET).is_some() {

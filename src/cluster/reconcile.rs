@@ -11,11 +11,12 @@ use super::action::{Action, Outcomes};
 use super::admission::{self, Admission, Refusal};
 use super::apply::{self, apply};
 use super::drivers::Answer;
+use super::meter::{Look, Meter};
 use super::observe::observe;
 use super::planner::Planner;
 use super::{Context, desired, events};
 use crate::api::ObjectKey;
-use crate::api::doors::{Urls, WholeCluster, WholeStatus};
+use crate::api::doors::{Added, WholeCluster, WholeStatus};
 use crate::api::reason::{Reason, WorkerState};
 use crate::api::status::ClusterStatus;
 use crate::pods::{PodView, Role};
@@ -33,6 +34,8 @@ pub struct ClusterReconciler {
     admission: Admission,
     poller: Poller,
     planner: Planner,
+    /// It goes on while the spec is refused.
+    meter: Meter,
 }
 
 /// What every step of a round works with.
@@ -46,8 +49,8 @@ pub(super) struct Round<'a> {
 
 impl ClusterReconciler {
     pub fn new(context: Arc<Context>, key: ObjectKey, wake: Arc<Notify>) -> Self {
-        let (admission, poller, planner) = Default::default();
-        Self { context, key, wake, admission, poller, planner }
+        let (admission, poller, planner, meter) = Default::default();
+        Self { context, key, wake, admission, poller, planner, meter }
     }
 }
 
@@ -56,6 +59,7 @@ async fn reconcile(
     admission: &mut Admission,
     poller: &mut Poller,
     planner: &mut Planner,
+    meter: &mut Meter,
 ) -> Next {
     let Round { context: Context { ports, allocator, board, metrics, .. }, owner, wake, previous, .. } =
         round;
@@ -63,6 +67,7 @@ async fn reconcile(
         Ok(desired) => desired,
         Err(refusal) => {
             *planner = Planner::default();
+            round.count(meter, round.look(&round.context.cache.dependents(owner.key).pods));
             return Box::pin(round.hold(&refusal)).await.map_or(Next::BackOff, |()| admission.retry());
         }
     };
@@ -92,23 +97,35 @@ async fn reconcile(
     admission.watch(&state, &planner.starts);
     let mut status = planner.status(&state, &requested, &allocation, previous);
     planner.tell_doors(&state, &answers, previous, &mut status);
+    let spark = state.snapshot().map(|snapshot| (snapshot, &observed.details));
+    let (requesters, period) = (&requested.requesters, desired.cluster.autoscaler.period);
+    round.count(meter, Look { spark, requesters, period, ..round.look(&observed.kubernetes.pods) });
+    state.workers.iter().filter_map(|worker| worker.startup).for_each(|took| meter.started(took));
+    if let Some(notice) = &mut planner.notice {
+        notice.sheets = meter.sheets(observed.gateway.as_ref().map_or(&[], |it| &it.kept_sheets));
+    }
     board.answer(owner.key, Some((desired.clone(), state.lockstep.clone())), |pod| answers.remove(pod));
     metrics.record(owner.key, &state, &requested, &status, &outcomes);
     if !plan.actions.contains(&Action::Release) {
-        failed |= round.report(&status, desired.doors.urls(&desired.cluster), &outcomes).await.is_err();
+        let is_news = planner.progress.observe(&state);
+        let added =
+            || Added { stages: planner.progress.stages.clone(), ..desired.doors.urls(&desired.cluster) };
+        failed |= round.report(&status, is_news, added, &outcomes).await.is_err();
     }
-    if failed { Next::BackOff } else { Next::Within(desired.cluster.autoscaler.period) }
+    if failed { Next::BackOff } else { Next::Within(period) }
 }
 
 impl Reconciler<WholeCluster> for ClusterReconciler {
     async fn round(&mut self, object: &Object<WholeCluster>) -> Next {
-        let Self { context, key, wake, admission, poller, planner } = self;
+        let Self { context, key, wake, admission, poller, planner, meter } = self;
         let (began, none) = (Instant::now(), ClusterStatus::default());
-        let previous = object.0.as_ref().ok().and_then(|cluster| cluster.status.as_ref()).unwrap_or(&none);
+        let previous = object.0.as_ref().ok().and_then(|cluster| cluster.status.as_ref());
+        let previous = previous.map_or(&none, |status| &status.released);
         let (kubernetes, cache) = (&context.ports.kubernetes, &*context.cache);
         let owner = Owner { kubernetes, cache, key, metadata: object.meta() };
         let next =
-            reconcile(&Round { context, object, previous, owner, wake }, admission, poller, planner).await;
+            reconcile(&Round { context, object, previous, owner, wake }, admission, poller, planner, meter)
+                .await;
         context.metrics.round(began.elapsed(), next == Next::BackOff);
         next
     }
@@ -121,6 +138,27 @@ impl Reconciler<WholeCluster> for ClusterReconciler {
 }
 
 impl Round<'_> {
+    /// What the meter can be told without Spark, and of any spec.
+    fn look<'a>(&'a self, pods: &'a [Arc<PodView>]) -> Look<'a> {
+        let spec = self.object.0.as_ref().ok().map(|cluster| &cluster.spec);
+        Look {
+            pods,
+            spark: None,
+            requesters: &[],
+            queue: spec.map_or("", |spec| &spec.released.queue),
+            period: Default::default(),
+            created: self.owner.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+            has_archive: spec.is_none_or(|spec| spec.doors.history.is_some()),
+        }
+    }
+
+    fn count(&self, meter: &mut Meter, look: Look) {
+        let Context { ports, metrics, cache, .. } = self.context;
+        if cache.healthy() && meter.read(look, (ports.term)(), ports.clock.now()) {
+            metrics.record_usage(self.owner.key, &meter.totals);
+        }
+    }
+
     /// Says why the spec is not acted on, and keeps its pods as they are.
     async fn hold(&self, refusal: &Refusal) -> Result<(), Error> {
         let Self { context, owner, .. } = self;
@@ -138,7 +176,7 @@ impl Round<'_> {
         }
         let status = refusal.status(generation.unwrap_or_default(), self.previous, context.ports.clock.now());
         context.metrics.record_invalid(owner.key, &status);
-        self.report(&status, Urls::default(), &Outcomes::new()).await?;
+        self.report(&status, false, Added::default, &Outcomes::new()).await?;
         // Any pod may become ready before this Cluster has another round.
         let may_be_ready =
             |pod: &&Arc<PodView>| !pod.deleting && (pod.driver.is_none() || pod.is_live_driver());
@@ -162,12 +200,19 @@ impl Round<'_> {
         Ok(())
     }
 
-    /// Writes the status if it has changed, and the events of the round.
-    async fn report(&self, status: &ClusterStatus, urls: Urls, outcomes: &Outcomes<'_>) -> Result<(), Error> {
+    /// Writes the status if it has changed or what is `added` to it `is_news`, and the events of the round.
+    async fn report(
+        &self,
+        status: &ClusterStatus,
+        is_news: bool,
+        added: impl FnOnce() -> Added,
+        outcomes: &Outcomes<'_>,
+    ) -> Result<(), Error> {
         let mut notes = events::of_actions(outcomes);
         let mut written = Ok(false);
-        if status != self.previous {
-            written = Box::pin(self.owner.write_status(&WholeStatus { released: status, urls })).await;
+        if is_news || status != self.previous {
+            let whole = Box::new(WholeStatus { released: status.clone(), added: added() });
+            written = Box::pin(self.owner.write_status(&whole)).await;
         }
         match &written {
             Ok(true) => notes.extend(events::of_conditions(status, self.previous)),

@@ -19,7 +19,7 @@ use crate::pods::PodView;
 use crate::runtime::child::ChildView;
 use crate::runtime::clock::{after, elapsed, whole_seconds};
 use crate::spark::Snapshot;
-use crate::spark::master::Standing;
+use crate::spark::master::{Application, Standing};
 
 /// How long a snapshot may justify stopping something. A master takes longer than this to restart and
 /// take its workers back, so a fence that was seen within it has not been forgotten.
@@ -138,6 +138,13 @@ impl<'a> ClusterState<'a> {
     /// The pods of its Applications that hold room, or wait for it.
     pub fn drivers(&self) -> impl Iterator<Item = &'a PodView> + use<'a> {
         self.observed.kubernetes.pods.iter().map(Arc::as_ref).filter(|pod| pod.is_live_driver())
+    }
+
+    /// As its Application gives it, or else as Spark does.
+    pub fn user(&self, application: &Application) -> String {
+        let pod = self.observed.details.driver(&application.id, &self.observed.kubernetes.pods);
+        let given = pod.and_then(|pod| pod.driver.as_ref()).map(|it| &it.user).filter(|it| !it.is_empty());
+        given.unwrap_or(&application.user).clone()
     }
 
     pub fn is_fresh(&self, now: Timestamp) -> bool {

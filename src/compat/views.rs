@@ -165,6 +165,7 @@ impl Action {
             Real::Delete { pod, resource_version, cause } => Self::Delete { pod, resource_version, cause },
             Real::Release => Self::Release,
             Real::Charge { .. }
+            | Real::Pass { .. }
             | Real::Abandon { .. }
             | Real::Record(_)
             | Real::Wake(_)

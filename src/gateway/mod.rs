@@ -19,7 +19,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
@@ -73,17 +73,27 @@ pub async fn serve(options: Options, stop: CancellationToken) -> anyhow::Result<
         Some(server) => Some(connect::serve(bind(CONNECT_PORT).await?, gateway.clone(), server)),
         None => None,
     };
-    let control = Router::new().route(wire::PATH, post(exchange)).with_state(gateway.clone());
+    let control = Router::new()
+        .route(wire::PATH, post(exchange).layer(DefaultBodyLimit::max(16 << 20)))
+        .with_state(gateway.clone());
     tokio::spawn(axum::serve(bind(GATEWAY_PORT).await?, control).into_future());
     match calls {
         Some(calls) => calls.await,
         None => gateway.stop.cancelled().await,
     }
+    if let Some(archive) = &gateway.archive {
+        archive.flush(true).await.unwrap_or_else(|error| eprintln!("the archive: {error:#}"));
+    }
     Ok(())
 }
 
-async fn exchange(State(gateway): State<Arc<Gateway>>, Json(notice): Json<Option<Notice>>) -> Json<Activity> {
+async fn exchange(
+    State(gateway): State<Arc<Gateway>>,
+    Json(mut notice): Json<Option<Notice>>,
+) -> Json<Activity> {
+    let sheets = notice.as_mut().map(|it| std::mem::take(&mut it.sheets)).unwrap_or_default();
+    let kept_sheets = gateway.archive.as_ref().map(|archive| archive.hear(sheets)).unwrap_or_default();
     let activity = lock(&gateway.gate).hear(notice, Instant::now());
     let archive = gateway.archive.as_deref().map(Archive::health);
-    Json(Activity { fault: gateway.secrets.fault(), archive, ..activity })
+    Json(Activity { fault: gateway.secrets.fault(), archive, kept_sheets, ..activity })
 }

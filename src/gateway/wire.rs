@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::wire::Health;
+use crate::usage::Sheet;
 
 pub const PATH: &str = "/v1/exchange";
 
@@ -25,6 +26,9 @@ pub struct Notice {
     pub history: Option<String>,
     /// The first page.
     pub page: Vec<Section>,
+    /// For the archive.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sheets: Vec<Sheet>,
 }
 
 /// All of it is plain text.
@@ -58,6 +62,9 @@ pub struct Activity {
     /// Calls and page requests since it started, by [`Outcome`].
     pub requests: BTreeMap<String, u64>,
     pub archive: Option<Health>,
+    /// The starts of the notice's sheets that need not be sent again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept_sheets: Vec<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter, strum::IntoStaticStr)]

@@ -64,9 +64,10 @@ pub async fn operate(client: Client, options: Options) -> anyhow::Result<()> {
         loop {
             let tenure = lease.acquire(|| probes.stand_by()).await;
             tracing::info!("leading");
-            let held = tenure.clone();
+            let (held, renewed) = (tenure.clone(), tenure.clone());
             let kubernetes = Kubernetes::new(client.clone(), move || held.holds());
-            let ports = Ports { kubernetes, spark: spark.clone(), clock: Arc::new(SteadyClock::default()) };
+            let (term, clock) = (Arc::new(move || renewed.term()), Arc::new(SteadyClock::default()));
+            let ports = Ports { term, kubernetes, spark: spark.clone(), clock };
             tokio::select! {
                 result = lead(ports, &options, &probes) => return result,
                 () = lease.renew(&tenure) => tracing::warn!("lost the lease, and stopped writing"),

@@ -13,6 +13,9 @@ use crate::text::printable;
 #[derive(Clone, Debug, PartialEq)]
 pub struct DriverView {
     pub attempt: u32,
+    /// Its Application's name, or that of its schedule, or a Connect server's own.
+    pub application: String,
+    pub user: String,
     /// It has our finalizer.
     pub is_held: bool,
     /// Some container of it runs or may, if only a sidecar.
@@ -44,8 +47,11 @@ impl DriverView {
         let is_over = status
             .is_some_and(|status| matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")))
             || (pod.metadata.deletion_timestamp.is_some() && spec.node_name.is_none());
+        let application = [names::SCHEDULE, names::APPLICATION].iter().find_map(|key| pod.labels().get(*key));
         Some(Self {
             attempt,
+            application: application.cloned().unwrap_or_else(|| pod.name_any()),
+            user: pod.annotations().get(names::USER).map(|it| printable(it, 100)).unwrap_or_default(),
             is_held: pod.finalizers().iter().any(|finalizer| finalizer == names::OUTCOME_FINALIZER),
             takes_room: !is_over,
             is_stopping: spec.active_deadline_seconds == Some(1),

@@ -41,6 +41,8 @@ pub struct PodView {
     pub created: Timestamp,
     /// When its kubelet took it on.
     pub accepted: Option<Timestamp>,
+    /// When its container last ended.
+    pub ended: Option<Timestamp>,
     pub deleting: bool,
     pub node: Option<String>,
     pub ip: Option<IpAddr>,
@@ -60,6 +62,8 @@ pub struct PodView {
     pub start_by: Option<Timestamp>,
     /// The queue that granted it. The first release did not record that.
     pub queue: Option<Box<str>>,
+    /// The labels that we keep in line with the spec, in order.
+    pub passed: Box<[(String, String)]>,
     /// From here on, how it was started, which an edit of the spec does not change.
     pub requests: Box<[(String, i64)]>,
     pub serves_shuffle: bool,
@@ -108,7 +112,11 @@ impl From<&Pod> for PodView {
             None => group.is_some().then_some(Role::Worker),
         };
         let main = if role == Some(Role::Gateway) { names::GATEWAY } else { names::CONTAINER };
+        let state = status.iter().flat_map(|it| &it.container_statuses).flatten().find(|it| it.name == main);
+        let passed = annotation(names::PASSED).into_iter().flat_map(|keys| keys.split(','));
         Self {
+            ended: state.and_then(|it| Some(it.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0)),
+            passed: passed.filter_map(|key| Some((key.into(), pod.labels().get(key)?.clone()))).collect(),
             name: pod.name_any(),
             uid: pod.uid().unwrap_or_default(),
             resource_version: pod.resource_version().unwrap_or_default(),

@@ -4,6 +4,7 @@
 //! [`DURATION`] by its own clock, and a leader stops after the shorter [`TENURE`], so the two never
 //! overlap and no clocks are compared.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -25,11 +26,16 @@ const DEADLINE: Duration = Duration::from_secs(4);
 
 /// The right to write, which runs out by itself.
 #[derive(Clone)]
-pub struct Tenure(Arc<Mutex<Instant>>);
+pub struct Tenure(Arc<Mutex<Instant>>, Arc<Mutex<Range<Timestamp>>>);
 
 impl Tenure {
     pub fn holds(&self) -> bool {
         Instant::now() < self.ends()
+    }
+
+    /// From the last leader's last renewal to ours.
+    pub fn term(&self) -> Range<Timestamp> {
+        lock(&self.1).clone()
     }
 
     fn ends(&self) -> Instant {
@@ -46,6 +52,8 @@ pub struct Election {
     /// The version of the lease that we last saw, and when it first looked so.
     seen: Option<(Option<String>, Instant)>,
     tenure: Option<Tenure>,
+    /// The time of renewal that our last write replaced, and its own.
+    written: Range<Timestamp>,
 }
 
 impl Election {
@@ -60,6 +68,7 @@ impl Election {
             namespaces: watched.join(","),
             seen: None,
             tenure: None,
+            written: Range::default(),
         }
     }
 
@@ -67,7 +76,11 @@ impl Election {
     pub async fn acquire(&mut self, standing_by: impl Fn()) -> Tenure {
         loop {
             match self.claim().await {
-                Some(Some(ends)) => return self.tenure.insert(Tenure(Arc::new(Mutex::new(ends)))).clone(),
+                Some(Some(ends)) => {
+                    let tenure =
+                        Tenure(Arc::new(Mutex::new(ends)), Arc::new(Mutex::new(self.written.clone())));
+                    return self.tenure.insert(tenure).clone();
+                }
                 Some(None) => standing_by(),
                 None => sleep(RENEW - RETRY).await,
             }
@@ -85,7 +98,7 @@ impl Election {
             };
             pause = match tokio::time::timeout_at(tenure.ends().into(), attempt).await {
                 Ok(Some(Some(ends))) if tenure.holds() => {
-                    *lock(&tenure.0) = ends;
+                    (*lock(&tenure.0), lock(&tenure.1).end) = (ends, self.written.end);
                     RENEW
                 }
                 Ok(None) if tenure.holds() => RETRY,
@@ -151,7 +164,7 @@ impl Election {
             spec.acquire_time = Some(now.clone());
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        spec.renew_time = Some(now);
+        let written = spec.renew_time.replace(now.clone()).map_or(now.0, |before| before.0)..now.0;
         spec.lease_duration_seconds = Some(DURATION.as_secs() as i32);
         lease.labels_mut().insert(names::ROLE.into(), names::OPERATOR.into());
         lease.annotations_mut().insert(names::NAMESPACES.into(), self.namespaces.clone());
@@ -160,6 +173,7 @@ impl Election {
             true => self.api.replace(&self.name, &options, &lease).await?,
             false => self.api.create(&options, &lease).await?,
         };
+        self.written = written;
         Ok(true)
     }
 }

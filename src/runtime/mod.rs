@@ -28,6 +28,8 @@ use std::sync::Arc;
 
 #[derive(Clone)]
 pub struct Ports {
+    /// From the last leader's last renewal of the lease to ours.
+    pub term: Arc<dyn Fn() -> std::ops::Range<jiff::Timestamp> + Send + Sync>,
     pub kubernetes: kubernetes::Kubernetes,
     pub spark: Arc<dyn spark::Spark>,
     pub clock: Arc<dyn clock::Clock>,

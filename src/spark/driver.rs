@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Unexpected;
+use super::stage::{self, Active};
 use crate::api::names::SERVER_SUFFIX;
 use crate::autoscaler::packing::Devices;
 
@@ -74,6 +75,8 @@ pub(crate) struct Stages {
     pub has_running_tasks: bool,
     /// How long they would take on one slot, if every stage has finished a task to go by.
     pub seconds_left: Option<u64>,
+    /// The oldest first.
+    pub active: Vec<Active>,
 }
 
 /// The setting by which an Application's driver names its pod.
@@ -181,6 +184,11 @@ impl Stages {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Stage {
+            #[serde(default)]
+            stage_id: u32,
+            #[serde(default)]
+            attempt_id: u32,
+            name: Option<String>,
             num_tasks: u32,
             num_completed_indices: u32,
             #[serde(default)]
@@ -200,7 +208,19 @@ impl Stages {
             all.seconds_left =
                 all.seconds_left.zip(each).map(|(sum, each)| sum + each.saturating_mul(left.into()) / 1000);
             all.has_running_tasks |= stage.num_active_tasks > 0;
+            all.active.extend(stage.name.map(|name| Active {
+                id: stage.stage_id,
+                attempt: stage.attempt_id,
+                name: crate::text::printable(&name, 80),
+                tasks: stage.num_tasks,
+                done: stage.num_tasks - left,
+                running: stage.num_active_tasks.clamp(0, left.into()) as u32,
+                usual: each.map(|millis| std::time::Duration::from_millis(millis.min(u32::MAX.into()))),
+                oldest: None,
+            }));
         }
+        all.active.sort_by_key(|stage| stage.id);
+        all.active.truncate(stage::FOLLOWED);
         Ok(all)
     }
 

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::application::Page;
 use super::driver::{self, Placed, Report, Settings, Stages, Work};
+use super::stage;
 use crate::api::names::MASTER_UI_PORT;
 use crate::http;
 use crate::runtime::spark::{Connection, Host};
@@ -197,7 +198,7 @@ impl Interview {
         wake: Arc<Notify>,
     ) -> (String, Answers) {
         let before = self.answers.clone();
-        let stages = Stages::parse(&self.api("stages?status=active").await).ok();
+        let mut stages = Stages::parse(&self.api("stages?status=active").await).ok();
         let is_known = |settings: &Settings| {
             let mut profiles = stages.iter().flat_map(|stages| stages.runnable.keys());
             profiles.all(|id| *id == 0 || settings.profiles.contains_key(id))
@@ -211,6 +212,13 @@ impl Interview {
         } else {
             let work = &mut self.answers.work;
             (work.jobs, work.barrier_waits, work.other_python) = (None, false, false);
+        }
+        for active in stages.iter_mut().flat_map(|it| &mut it.active).filter(|it| it.running > 0) {
+            let mut earlier = before.work.stages.iter().flat_map(|it| &it.active);
+            if earlier.any(|it| it.id == active.id && (it.done == active.done || it.oldest.is_some())) {
+                let base = format!("api/v1/applications/{}/{}", self.id, active.oldest_path());
+                active.oldest = stage::oldest(&self.get(&base, stage::OLDEST).await);
+            }
         }
         self.answers.work.stages = stages;
         if !departed.is_empty() {

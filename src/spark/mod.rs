@@ -17,17 +17,20 @@ pub(crate) mod exit;
 pub mod master;
 mod pages;
 pub(crate) mod poller;
+pub(crate) mod stage;
 pub mod worker;
 mod workers;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use crate::agent::scratch::Blocks;
 use crate::api::reason::Explanation;
 pub use crate::compat::in_spark::*;
+use crate::pods::PodView;
 
 /// One look at an `ALIVE` master and what hangs off it.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +62,12 @@ pub(crate) struct Details {
 impl Details {
     pub fn executors(&self, application: &str) -> &[application::Executor] {
         self.executors.get(application).map_or(&[], Vec::as_slice)
+    }
+
+    /// The pod that an application says its driver is in. `pods` are in order of name.
+    pub fn driver<'a>(&self, application: &str, pods: &'a [Arc<PodView>]) -> Option<&'a PodView> {
+        let name = self.work.get(application)?.settings.as_ref()?.pod.as_ref()?;
+        Some(&*pods[pods.binary_search_by(|pod| pod.name.cmp(name)).ok()?]).filter(|pod| pod.driver.is_some())
     }
 }
 

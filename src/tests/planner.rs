@@ -214,6 +214,10 @@ impl World {
                 self.children.0.retain(|old| (old.kind, &old.name) != (child.kind, &name));
                 self.children.0.push(NamedChild { kind: child.kind, name, view });
             }
+            Action::Pass { pod, labels, .. } => {
+                let mut pods = self.workers.iter_mut().map(|(pod, _)| pod).chain([&mut self.master]);
+                pods.find(|it| it.uid == pod.uid).unwrap().passed = labels.clone().into_iter().collect();
+            }
             Action::Charge { pod } => {
                 let at = at(&pod.uid);
                 self.workers[at].0.queue = Some(self.desired.cluster.queue.as_str().into());

@@ -60,8 +60,8 @@ metadata:
 {{- range .Values.watchNamespaces | default (list "") }}
 {{- include "tidepool.grant" (dict "root" $ "name" (print $name "-clusters") "namespace" . "rules" "tidepool.clusterRules") }}
 {{- end }}
-{{- /* Whoever may edit a namespace may already create pods there, which is all that a Cluster or an Application amounts to. */}}
-{{- range $role, $verbs := dict "view" "get, list, watch" "edit" "create, update, patch, delete, deletecollection" }}
+{{- /* Whoever may create a Cluster or an Application may create pods, so the rest of edit gives no further power. */}}
+{{- range $role := list "view" "edit" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -71,5 +71,27 @@ metadata:
     {{- include "tidepool.labels" $ | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
-  - {apiGroups: [tidepool.dev], resources: [clusters, applications], verbs: [{{ $verbs }}]}
+  - {apiGroups: [tidepool.dev], resources: [clusters, applications], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- if eq $role "edit" }}
+  - {apiGroups: [tidepool.dev], resources: [clusters, applications], verbs: [create, update, patch, delete, deletecollection]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
+  {{- end }}
+{{- end }}
+{{- range $queue, $subjects := .Values.queueViewers }}
+{{- $metadata := dict "name" (print $name "-queue-" $queue) "labels" (include "tidepool.labels" $ | fromYaml) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules:
+  - {apiGroups: [tidepool.dev], resources: [queues], resourceNames: [{{ quote $queue }}], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $metadata.name }}}
+subjects: {{- toYaml $subjects | nindent 2 }}
 {{- end }}

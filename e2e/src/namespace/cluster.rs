@@ -101,9 +101,14 @@ impl Namespace {
         Ok(())
     }
 
+    /// Where [`Self::provide_volume`] keeps its files.
+    pub fn volume(&self) -> Result<std::path::PathBuf> {
+        Ok(State::current()?.dir().join("volumes").join(&self.name))
+    }
+
     /// Makes a volume that one claim can bind, since the sandbox has no provisioner. Every node has it.
     pub async fn provide_volume(&self) -> Result<()> {
-        let path = State::current()?.dir().join("volumes").join(&self.name);
+        let path = self.volume()?;
         fs::create_dir_all(&path)?;
         // The kubelet does not apply `fsGroup` to a host path.
         fs::set_permissions(&path, fs::Permissions::from_mode(0o777))?;

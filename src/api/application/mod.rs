@@ -107,6 +107,13 @@ pub struct ApplicationSpec {
     /// Samples the driver and every executor from start to end, for `tidepool profile`. The Cluster needs `history`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<bool>,
+    /// Who it is for, in `tidepool status` and `tidepool usage`. It is not authenticated, and gives no rights.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 100))]
+    pub user: String,
+    /// Labels for its driver's pod and for `tidepool usage`, over the Cluster's. An edit restarts nothing.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pod_labels: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 
 use super::Application;
+use crate::api::labels::{self, Labels};
 use crate::api::names;
 use crate::api::spark_conf::{self, SparkConf};
 use crate::api::template::Template;
@@ -22,6 +23,8 @@ pub struct ValidApplication {
     pub config_map: Option<String>,
     pub awaits_upload: bool,
     pub is_profiled: bool,
+    pub user: String,
+    pub pod_labels: Labels,
     pub conf: SparkConf,
     pub cores: u32,
     pub memory_mib: u32,
@@ -69,6 +72,8 @@ impl TryFrom<&Application> for ValidApplication {
             config_map: spec.files.as_ref().map(|files| files.config_map.clone()),
             awaits_upload: object.annotations().contains_key(names::UPLOAD),
             is_profiled: spec.profile == Some(true),
+            user: spec.user.clone(),
+            pod_labels: labels::check(&spec.pod_labels)?,
             conf: spark_conf::for_application("spec.sparkConf", &spec.spark_conf)?,
             cores: spec.driver.cores.max(1),
             // Spark refuses a heap under 450 MiB, of which the JVM keeps a little for itself.

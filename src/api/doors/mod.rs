@@ -2,6 +2,7 @@
 //! descriptions. The released [`ClusterSpec`] cannot grow, so these fields stand beside it.
 
 mod history;
+mod progress;
 mod speed_ups;
 mod valid;
 
@@ -13,9 +14,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::history::{History, Place, ValidHistory};
+pub use self::progress::{Stage, Straggler};
 pub use self::speed_ups::SpeedUps;
 pub use self::valid::{ValidDoors, ValidGateway};
 use super::cluster::{Cluster, ClusterSpec, SecretRef};
+use super::labels::Labels;
 use super::status::ClusterStatus;
 use super::{names, scalars};
 
@@ -25,7 +28,7 @@ use super::{names, scalars};
 pub struct WholeCluster {
     pub metadata: ObjectMeta,
     pub spec: WholeSpec,
-    pub status: Option<ClusterStatus>,
+    pub status: Option<WholeStatus>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -58,17 +61,17 @@ impl WholeCluster {
     }
 }
 
-#[derive(Serialize)]
-pub struct WholeStatus<'a> {
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct WholeStatus {
     #[serde(flatten)]
-    pub released: &'a ClusterStatus,
+    pub released: ClusterStatus,
     #[serde(flatten)]
-    pub urls: Urls,
+    pub added: Added,
 }
 
 // It derives a resource only to have its schema in Kubernetes' form.
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "tidepool.dev", version = "v1alpha1", kind = "Schema", status = "Urls")]
+#[kube(group = "tidepool.dev", version = "v1alpha1", kind = "Schema", status = "Added")]
 pub struct Doors {
     /// Spark Connect at `sc://<name>-connect:15002`. Its server runs only while it is used.
     pub connect: Option<Box<Connect>>,
@@ -81,10 +84,13 @@ pub struct Doors {
     /// What makes jobs answer sooner. All are on.
     #[serde(rename = "speedUps")]
     pub speed_ups: Option<SpeedUps>,
+    /// Up to 16 labels for all of its pods and for `tidepool usage`, such as a cost centre. An edit restarts nothing.
+    #[serde(rename = "podLabels", default, skip_serializing_if = "Labels::is_empty")]
+    pub pod_labels: Labels,
 }
 
 impl Doors {
-    pub const FIELDS: [&str; 5] = ["connect", "ui", "history", "gateway", "speedUps"];
+    pub const FIELDS: [&str; 6] = ["connect", "ui", "history", "gateway", "speedUps", "podLabels"];
 
     pub fn has_ui(&self) -> bool {
         self.ui.as_ref().map_or(self.history.is_some(), |ui| ui.enabled)
@@ -150,13 +156,16 @@ pub struct Gateway {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Urls {
+pub struct Added {
     /// What Spark Connect's clients dial.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connect_url: Option<String>,
     /// The UI's address inside the Kubernetes cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ui_url: Option<String>,
+    /// The stages that run, up to five of each application. They may be 20 s old.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<Stage>,
 }
 
 /// Adds these fields to the root of the Cluster's schema.

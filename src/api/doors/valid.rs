@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Connect, SpeedUps, Urls, ValidHistory, WholeCluster};
+use super::{Added, Connect, SpeedUps, ValidHistory, WholeCluster};
 use crate::api::application::ValidApplication;
 use crate::api::cluster::{LONGEST_NAME, SecretRef};
+use crate::api::labels::{self, Labels};
 use crate::api::names::{self, CONNECT_PORT};
 use crate::api::spark_conf;
 use crate::api::template::Template;
@@ -26,6 +27,7 @@ pub struct ValidDoors {
     /// With any of those.
     pub gateway: Option<ValidGateway>,
     pub speed_ups: SpeedUps,
+    pub pod_labels: Labels,
 }
 
 #[derive(Clone, Debug)]
@@ -45,8 +47,14 @@ pub struct ValidGateway {
 }
 
 impl ValidDoors {
-    pub const NONE: Self =
-        Self { connect: None, ui: false, history: None, gateway: None, speed_ups: SpeedUps::ALL };
+    pub const NONE: Self = Self {
+        connect: None,
+        ui: false,
+        history: None,
+        gateway: None,
+        speed_ups: SpeedUps::ALL,
+        pod_labels: Labels::new(),
+    };
 
     pub fn new(object: &WholeCluster, cluster: &ValidCluster) -> Result<Self, Invalid> {
         let (doors, restart) = (&object.spec.doors, object.restart());
@@ -56,8 +64,9 @@ impl ValidDoors {
         let (ui, speed_ups) = (doors.has_ui(), doors.speed_ups.unwrap_or_default());
         let history =
             doors.history.as_ref().map(|written| ValidHistory::new(written, cluster)).transpose()?;
+        let pod_labels = labels::check(&doors.pod_labels)?;
         if connect.is_none() && !ui && history.is_none() {
-            return Ok(Self { speed_ups, ..Self::NONE });
+            return Ok(Self { speed_ups, pod_labels, ..Self::NONE });
         } else if cluster.name.len() >= LONGEST_NAME {
             let problem =
                 format!("needs a Cluster with a name of under {LONGEST_NAME} characters, for its gateway's");
@@ -68,15 +77,23 @@ impl ValidDoors {
         let secrets = connect.as_ref().map(|connect| json!([connect.token, connect.tls]));
         let archive = history.as_ref().map(|it| json!([it.place, it.retention.as_secs(), it.most_mib]));
         let revision = digest(json!([secrets, ui, archive, template, restart]));
-        Ok(Self { connect, ui, history, gateway: Some(ValidGateway { template, revision }), speed_ups })
+        Ok(Self {
+            connect,
+            ui,
+            history,
+            gateway: Some(ValidGateway { template, revision }),
+            speed_ups,
+            pod_labels,
+        })
     }
 
-    pub fn urls(&self, ValidCluster { name, namespace, .. }: &ValidCluster) -> Urls {
+    pub fn urls(&self, ValidCluster { name, namespace, .. }: &ValidCluster) -> Added {
         let url = |connect: &ValidConnect| {
             let options = if connect.tls.is_some() { "/;use_ssl=true" } else { "" };
             format!("sc://{name}-connect.{namespace}.svc:{CONNECT_PORT}{options}")
         };
-        Urls {
+        Added {
+            stages: Vec::new(),
             connect_url: self.connect.as_ref().map(url),
             ui_url: self.ui.then(|| format!("http://{name}-ui.{namespace}.svc")),
         }

@@ -20,15 +20,20 @@ use crate::profile::Profile;
 use crate::profile::flame::Flame;
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("target").args(["name", "app", "pod", "agent"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("target").args(["written", "application", "pod", "agent"]).required(true).multiple(true)))]
 #[command(group(ArgGroup::new("kind").args(["cpu", "wall", "threads", "buffers", "method"])))]
 #[command(group(ArgGroup::new("no-graph").args(["threads", "buffers", "method"]).conflicts_with_all(["format", "pool"])))]
 pub struct Args {
     /// The Application. Of one that has ended, the profile that spec.profile made
-    #[arg(conflicts_with = "app")]
+    #[arg(conflicts_with = "application", value_name = "NAME")]
+    written: Option<String>,
+    /// Any application, by the ID or the name that `tidepool status` shows
+    #[arg(long = "app", value_name = "NAME")]
+    application: Option<String>,
+    /// The Application's name or Spark's ID, and then surely the ID.
+    #[arg(skip)]
     name: Option<Id>,
-    /// Any application, by Spark's ID; `tidepool top` lists them
-    #[arg(long, value_name = "ID")]
+    #[arg(skip)]
     app: Option<Id>,
     /// Only this executor
     #[arg(long, value_name = "ID")]
@@ -84,7 +89,9 @@ fn seconds(text: &str) -> Result<u32, String> {
 
 impl Args {
     pub async fn run(mut self) -> Result<()> {
-        self.name = self.name.or(self.app.take());
+        if let Some(written) = self.written.as_ref().or(self.application.as_ref()) {
+            self.name = Some(self.place.find(written).await?);
+        }
         let request = self.request();
         if let Some(profile) = self.kept(request.kind).await? {
             return self.draw_whole(&profile);

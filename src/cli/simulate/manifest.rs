@@ -6,10 +6,20 @@ use serde_json::Value;
 use crate::api::cluster::{Cluster, ClusterSpec};
 use crate::api::doors::Doors;
 use crate::api::valid::ValidCluster;
-use crate::simulate::Setup;
+use crate::simulate::{Policy, Setup};
 
-/// The setup of the one Cluster in `text`, and notes on what a replay leaves out.
-pub fn setup(text: &str) -> Result<(Setup, Vec<String>)> {
+#[derive(Debug)]
+pub struct Settings {
+    pub setup: Setup,
+    pub policy: Policy,
+    /// What names the Cluster to kubectl.
+    pub target: String,
+    /// What a replay leaves out.
+    pub notes: Vec<String>,
+}
+
+/// Of the one Cluster in `text`.
+pub fn settings(text: &str) -> Result<Settings> {
     let documents = crate::yaml::documents(text)?;
     // `kubectl get -o yaml` wraps its objects in a List.
     let objects = documents.iter().flat_map(|document| match &document["items"] {
@@ -54,7 +64,13 @@ pub fn setup(text: &str) -> Result<(Setup, Vec<String>)> {
         step: autoscaler.step,
         ..Setup::default()
     };
-    Ok((setup, notes))
+    let word =
+        |field: &str| cluster["metadata"][field].as_str().filter(|word| crate::api::labels::is_value(word));
+    let target =
+        word("namespace").map(|it| format!("-n {it} ")).unwrap_or_default() + word("name").unwrap_or("NAME");
+    let policy =
+        if autoscaler.policy == crate::api::cluster::Policy::Step { Policy::Step } else { Policy::Demand };
+    Ok(Settings { setup, policy, target, notes })
 }
 
 #[cfg(test)]
@@ -62,6 +78,10 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+
+    fn setup(text: &str) -> Result<(Setup, Vec<String>)> {
+        settings(text).map(|it| (it.setup, it.notes))
+    }
 
     const CLUSTER: &str = "apiVersion: tidepool.dev/v1alpha1
 kind: Cluster

@@ -25,20 +25,21 @@ use tokio::time::MissedTickBehavior;
 use self::report::Report;
 use self::source::{Objects, Source};
 use super::output::{self, Format};
-use crate::cli::{Scope, archive};
+use crate::cli::archive;
+use crate::cli::names::{Reach, bare};
 
 const REDRAW: Duration = Duration::from_millis(500);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The Cluster or the Application to explain [default: all in the namespace]
+    /// The Cluster or the application to explain [default: all in the namespace]
     name: Option<String>,
+    /// The same
+    #[arg(long, value_name = "NAME", conflicts_with = "name")]
+    app: Option<String>,
     #[command(flatten)]
-    scope: Scope,
-    /// Look in every namespace
-    #[arg(short = 'A', long)]
-    all_namespaces: bool,
+    reach: Reach,
     /// The format of the report
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
@@ -49,12 +50,12 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let client = self.scope.client().await?;
-        let place = match self.all_namespaces {
+        let client = self.reach.scope.client().await?;
+        let place = match self.reach.all_namespaces {
             true => "any namespace".to_owned(),
             false => format!("namespace {:?}", client.default_namespace()),
         };
-        let source = Source::new(client.clone(), self.all_namespaces);
+        let source = Source::new(client.clone(), &self.reach);
         let objects = source.list().await?;
         let report = Report::new(&objects, self.name(), Timestamp::now());
         if let (Some(name), [], []) = (self.name(), &report.clusters[..], &report.applications[..]) {
@@ -81,9 +82,8 @@ impl Args {
         output::print(&self.render(&report, &place)?).map(drop)
     }
 
-    /// As kubectl does, takes `tpc/etl` for `etl`.
     fn name(&self) -> Option<&str> {
-        self.name.as_deref().and_then(|name| name.rsplit('/').next())
+        self.name.as_deref().or(self.app.as_deref()).map(bare)
     }
 
     fn render(&self, report: &Report, place: &str) -> Result<String> {
@@ -96,7 +96,7 @@ impl Args {
         let (mut updates, health) = source.watch(&objects);
         let mut ticks = tokio::time::interval(REDRAW);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut shown, mut leases_seen) = (None, Timestamp::now());
+        let (mut shown, mut leases_seen, mut ticked) = (None, Timestamp::now(), 1u64..);
         loop {
             tokio::select! {
                 Some(update) = updates.next() => {
@@ -104,6 +104,9 @@ impl Args {
                     continue;
                 }
                 _ = ticks.tick() => {}
+            }
+            if ticked.next().is_some_and(|tick| tick % 10 == 0) {
+                source.get_own_queues(&mut objects).await;
             }
             // A lease that we cannot follow has not stopped being renewed.
             if health.leases.healthy() {

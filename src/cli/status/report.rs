@@ -11,8 +11,10 @@ use super::queues::{self, QueueEntry};
 use super::source::Objects;
 use super::worker::{self, Worker, WorkerPod};
 use crate::api::application::ApplicationStatus;
-use crate::api::cluster::{Cluster, Policy};
+use crate::api::cluster::Policy;
+use crate::api::doors::{Stage, WholeCluster as Cluster, WholeStatus};
 use crate::api::status::{Holder, Waiting, WorkerCounts};
+use crate::cli::names;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Report {
@@ -53,6 +55,7 @@ pub struct ClusterEntry {
     pub workers: Vec<Worker>,
     pub waiting: Vec<Waiting>,
     pub applications: Vec<Holder>,
+    pub stages: Vec<Stage>,
 }
 
 impl Report {
@@ -67,16 +70,15 @@ impl Report {
         let applications = objects.applications.iter().flatten().filter_map(|((namespace, own), object)| {
             let (status, cluster) = (object.status.clone().unwrap_or_default(), object.spec.cluster.clone());
             let is_open = status.end_time.is_none() || object.spec.schedule.is_some();
-            (name == Some(own) || (is_open && is_named(&cluster))).then(|| ApplicationEntry {
-                namespace: namespace.clone(),
-                name: own.clone(),
-                cluster,
-                status,
-            })
+            (name == Some(own) || name == Some(&status.app_id) || (is_open && is_named(&cluster))).then(
+                || ApplicationEntry { namespace: namespace.clone(), name: own.clone(), cluster, status },
+            )
         });
         let applications: Vec<_> = applications.collect();
-        let chosen = objects.clusters.iter().filter(|((namespace, own), _)| {
-            is_named(own) || applications.iter().any(|it| (&it.namespace, &it.cluster) == (namespace, own))
+        let chosen = objects.clusters.iter().filter(|((namespace, own), cluster)| {
+            is_named(own)
+                || name.is_some_and(|name| !names::applications(cluster, name).is_empty())
+                || applications.iter().any(|it| (&it.namespace, &it.cluster) == (namespace, own))
         });
         let entry = |cluster: &Cluster| {
             let namespace = cluster.namespace().unwrap_or_default();
@@ -86,34 +88,43 @@ impl Report {
         };
         let hidden = [
             objects.workers.is_none().then_some("You may not list pods, so workers are not shown."),
-            objects.queues.is_none().then_some("You may not list Queues, so they are not shown."),
+            (objects.queues.is_none() && objects.own_queues.is_empty())
+                .then_some("You may not list Queues, nor get your own, so they are not shown."),
         ];
+        let queues = objects.queues.iter().flat_map(|queues| queues.values());
+        let is_shown = |it: &&Cluster| {
+            objects.queues.is_some()
+                || objects.own_queues.iter().any(|own| own.name_any() == it.spec.released.queue)
+        };
         Self {
             clusters: chosen.map(|(_, cluster)| entry(cluster)).collect(),
             applications,
-            queues: (objects.queues.iter())
-                .flat_map(|queues| queues::tree(queues.values(), objects.clusters.values()))
-                .collect(),
+            queues: queues::tree(
+                queues.chain(&objects.own_queues),
+                objects.clusters.values().filter(is_shown),
+            ),
             notes: hidden.into_iter().flatten().map(str::to_owned).collect(),
         }
     }
 }
 
 fn entry(cluster: &Cluster, pods: &[&WorkerPod], attended: Option<bool>) -> ClusterEntry {
-    let status = cluster.status.clone().unwrap_or_default();
+    let (WholeStatus { released: status, added }, spec) =
+        (cluster.status.clone().unwrap_or_default(), &cluster.spec.released);
     ClusterEntry {
         namespace: cluster.namespace().unwrap_or_default(),
         name: cluster.name_any(),
-        queue: cluster.spec.queue.clone(),
-        policy: cluster.spec.autoscaler.policy,
-        max: cluster.spec.worker_groups.iter().fold(0, |sum, group| sum.saturating_add(group.max)),
+        queue: spec.queue.clone(),
+        policy: spec.autoscaler.policy,
+        max: spec.worker_groups.iter().fold(0, |sum, group| sum.saturating_add(group.max)),
         master_url: status.master_url,
         attended,
         current: cluster.metadata.generation == Some(status.observed_generation),
         counts: status.workers,
         conditions: status.conditions,
-        workers: worker::explain(pods, &cluster.spec),
+        workers: worker::explain(pods, spec),
         waiting: status.waiting,
         applications: status.applications,
+        stages: added.stages,
     }
 }

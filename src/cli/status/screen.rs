@@ -25,6 +25,7 @@ pub fn render(report: &Report, place: &str, now: Timestamp) -> String {
             summary(cluster),
             titled("Waiting", &waiting(cluster, remarkable(cluster), now)),
             titled("Who holds the cores", &holders(cluster)),
+            titled("Stages", &stages(cluster, now)),
             titled("Workers", &workers(cluster, now)),
         ],
         clusters => {
@@ -165,6 +166,18 @@ fn holders(cluster: &ClusterEntry) -> String {
     table(["APPLICATION", "CORES", "USER", "NAME"], rows, 1..2)
 }
 
+fn stages(cluster: &ClusterEntry, now: Timestamp) -> String {
+    let rows = cluster.stages.iter().map(|it| {
+        let waiting = it.tasks.saturating_sub(it.done).saturating_sub(it.running);
+        let [id, running, waiting] = [it.id, it.running, waiting].map(|number| number.to_string());
+        [it.app_id.clone(), id, format!("{}/{}", it.done, it.tasks), running, waiting, it.name.clone()]
+    });
+    let stragglers =
+        cluster.stages.iter().filter_map(|it| it.explain(|since| format!("for {}", age(since.0, now))));
+    table(["APPLICATION", "STAGE", "DONE", "RUNNING", "WAITING", "NAME"], rows, 1..5)
+        + &stragglers.map(|words| wrapped(&format!("Straggler: {words}"))).collect::<String>()
+}
+
 fn workers(cluster: &ClusterEntry, now: Timestamp) -> String {
     let rows = cluster.workers.iter().map(|worker| {
         [
@@ -187,12 +200,13 @@ fn queues(queues: &[QueueEntry]) -> String {
         // Memory and ephemeral storage would crowd out what the queue is actually bound by.
         let binds =
             |resource: &str| queue.guarantee.contains_key(resource) || queue.limit.contains_key(resource);
+        let is_free = queue.guarantee.is_empty() && queue.limit.is_empty();
         rows.push([
             format!("{indent}{}", queue.name),
             workers(&queue.used),
             workers(&queue.wanted),
             queue.weight.to_string(),
-            amounts(&queue.used, |resource| resource == "cpu" || (resource != "pods" && binds(resource))),
+            amounts(&queue.used, |resource| binds(resource) || (resource == "cpu" && is_free)),
             amounts(&queue.guarantee, |_| true),
             amounts(&queue.limit, |_| true),
         ]);
@@ -232,10 +246,5 @@ fn wrapped(sentence: &str) -> String {
 }
 
 fn age(since: Timestamp, now: Timestamp) -> String {
-    match now.duration_since(since).as_secs().max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
+    crate::cli::units::age(now.duration_since(since).as_secs_f64())
 }

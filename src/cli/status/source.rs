@@ -1,6 +1,6 @@
 //! Lists and watches the objects that a status is made of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -9,7 +9,6 @@ use futures::stream::{self, BoxStream, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
-use kube::core::NamespaceResourceScope;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -17,9 +16,10 @@ use serde::de::DeserializeOwned;
 use super::operator::Operator;
 use super::worker::WorkerPod;
 use crate::api::application::Application;
-use crate::api::cluster::Cluster;
+use crate::api::doors::WholeCluster as Cluster;
 use crate::api::names;
 use crate::api::queue::Queue;
+use crate::cli::names::Reach;
 use crate::pods::Role;
 use crate::runtime::watch::{self, Change, Health};
 
@@ -36,6 +36,8 @@ pub struct Objects {
     pub applications: Option<BTreeMap<Key, Application>>,
     pub workers: Option<BTreeMap<Key, WorkerPod>>,
     pub queues: Option<BTreeMap<Key, Queue>>,
+    /// Of a user who may not list them: those of its Clusters, and their parents, that it may get.
+    pub own_queues: Vec<Queue>,
     pub operators: Option<BTreeMap<Key, Operator>>,
 }
 
@@ -82,17 +84,11 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(client: Client, all_namespaces: bool) -> Self {
-        fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
-            client: &Client,
-            all: bool,
-        ) -> Api<K> {
-            if all { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) }
-        }
+    pub fn new(client: Client, reach: &Reach) -> Self {
         Self {
-            clusters: api(&client, all_namespaces),
-            applications: api(&client, all_namespaces),
-            pods: api(&client, all_namespaces),
+            clusters: reach.api(&client),
+            applications: reach.api(&client),
+            pods: reach.api(&client),
             queues: Api::all(client.clone()),
             leases: Api::all(client),
         }
@@ -121,13 +117,31 @@ impl Source {
             }
             listed => listed.context("cannot list Clusters")?,
         };
-        Ok(Objects {
+        let mut objects = Objects {
             clusters,
+            own_queues: Vec::new(),
             applications: if_allowed(applications).context("cannot list Applications")?,
             workers: if_allowed(workers).context("cannot list worker pods")?,
             queues: if_allowed(queues).context("cannot list Queues")?,
             operators: if_allowed(operators).context("cannot list the operators' leases")?,
-        })
+        };
+        self.get_own_queues(&mut objects).await;
+        Ok(objects)
+    }
+
+    pub async fn get_own_queues(&self, objects: &mut Objects) {
+        let clusters = objects.clusters.values().filter(|_| objects.queues.is_none());
+        let (mut names, mut asked) =
+            (Vec::from_iter(clusters.map(|it| it.spec.released.queue.clone())), BTreeSet::new());
+        objects.own_queues.clear();
+        while let Some(name) = names.pop() {
+            if asked.insert(name.clone())
+                && let Ok(Ok(queue)) = tokio::time::timeout(PATIENCE, self.queues.get(&name)).await
+            {
+                names.extend(queue.spec.parent.clone());
+                objects.own_queues.push(queue);
+            }
+        }
     }
 
     /// Follows the kinds that could be listed.

@@ -75,6 +75,10 @@ fn at_its_queues_limit() -> Vec<Update> {
             "since": "2026-03-02T09:02:18Z",
         }],
         "applications": [{"appId": "app-20260302085500-0007", "name": "nightly-load", "user": "airflow", "cores": 8}],
+        "stages": [{
+            "appId": "app-20260302085500-0007", "id": 4, "name": "parquet at load.py:31", "tasks": 200, "done": 199, "running": 1,
+            "straggler": {"task": 17, "executor": "1", "since": EARLIER, "usualSeconds": 4},
+        }],
     });
     let notebooks = json!({"observedGeneration": 1, "workers": {"need": 2, "wanted": 2, "slots": 2, "ready": 2, "busy": 2}});
     let usage =
@@ -101,6 +105,24 @@ fn the_screens_are_those_in_the_manual() {
         let screen = screen(&report(at_its_queues_limit(), name));
         assert!(manual.contains(&screen), "docs/status.md lacks:\n{screen}");
     }
+}
+
+#[test]
+fn an_application_is_found_by_each_name_that_is_shown() {
+    for name in ["nightly-load", "app-20260302085500-0007", "app-20260302090000-0008"] {
+        assert_eq!(
+            Vec::from_iter(report(at_its_queues_limit(), Some(name)).clusters.into_iter().map(|it| it.name)),
+            ["etl"]
+        );
+    }
+}
+
+#[test]
+fn a_queues_use_is_in_the_units_of_its_limit() {
+    let queue =
+        queue("default", json!({"limit": {"pods": 2}}), json!({"used": {"cpu": "105m", "pods": "1"}}));
+    let screen = screen(&report([cluster("etl", json!({}), json!({})), queue], None));
+    assert!(screen.contains("pods=1") && !screen.contains("cpu="), "{screen}");
 }
 
 #[test]

@@ -49,7 +49,10 @@ impl Follower<'_> {
             if let Ok(Err(error)) =
                 tokio::time::timeout(BEAT, api.patch_metadata(&name, &PatchParams::default(), &patch)).await
             {
-                eprintln!("warning: {name} is cancelled unless its annotation can be renewed: {error}");
+                eprintln!(
+                    "warning: {name} is cancelled unless its annotation can be renewed: {}",
+                    crate::cli::refusal::plain(&error.into())
+                );
             }
         }
     }

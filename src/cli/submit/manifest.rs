@@ -26,7 +26,7 @@ impl Manifest {
     pub fn of(args: &Args) -> Result<Self> {
         let (mut conf, mut files) = (args.spark.settings()?, Files::default());
         let (namespace, cluster) = match (&args.cluster, conf.remove("spark.master")) {
-            (Some(cluster), _) => (args.scope.namespace.clone(), cluster.clone()),
+            (Some(cluster), _) => (args.scope.namespace.clone(), crate::cli::names::bare(cluster).to_owned()),
             (None, master) => {
                 let master = master
                     .context("name the cluster, with --cluster NAME or --master tidepool://NAMESPACE/NAME")?;
@@ -80,6 +80,11 @@ impl Manifest {
 
         let stem = main.rsplit('/').next().and_then(|file| file.split('.').next()).unwrap_or_default();
         let name = unique_name(conf.get("spark.app.name").map_or(stem, String::as_str));
+        let label = |text: &String| {
+            let (key, value) =
+                text.split_once('=').with_context(|| format!("--label {text:?} is not KEY=VALUE"))?;
+            Ok((key.into(), value.into()))
+        };
         let spec = ApplicationSpec {
             cluster,
             main,
@@ -94,6 +99,8 @@ impl Manifest {
             timeout: args.timeout.clone(),
             ttl: Some(args.ttl.clone()),
             profile: args.profile.then_some(true),
+            user: args.user.clone().unwrap_or_default(),
+            pod_labels: args.label.iter().map(label).collect::<Result<_>>()?,
             ..Default::default()
         };
         let mut application = Application::new(&name, spec);

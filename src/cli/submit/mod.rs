@@ -43,6 +43,12 @@ pub struct Args {
     /// Sample it from start to end, for `tidepool profile NAME`
     #[arg(long)]
     profile: bool,
+    /// Who it is for, in `tidepool status` and `tidepool usage`. It is not authenticated
+    #[arg(long, value_name = "NAME", env = "USER", hide_env_values = true)]
+    user: Option<String>,
+    /// A label for its driver's pod and for `tidepool usage`
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<String>,
     /// The driver's image [default: the cluster's]
     #[arg(long)]
     image: Option<String>,
@@ -113,7 +119,7 @@ impl Args {
         tokio::select! {
             deleted = applications.delete(&name, &params) => match deleted {
                 Ok(_) => eprintln!("{name}: Cancelled, and deleted"),
-                Err(error) if cancelled.is_ok() => eprintln!("warning: cannot delete {name}: {error}"),
+                Err(error) if cancelled.is_ok() => eprintln!("warning: cannot delete {name}: {}", super::refusal::plain(&error.into())),
                 Err(_) => {}
             },
             _ = interrupt.recv() => {}

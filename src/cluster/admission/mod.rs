@@ -2,6 +2,7 @@
 
 mod dry_run;
 mod hold;
+mod warning;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,15 +10,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use self::hold::{Refusal, exposed, standing_request};
+pub use self::warning::warning;
 use super::desired::Desired;
 use super::master::STATEFUL_SET;
 use super::reconcile::Round;
 use super::state::ClusterState;
 use super::workers::{Starts, Worker};
+use crate::api::names;
 use crate::api::reason::Reason;
 use crate::api::status::ConditionType;
 use crate::api::valid::Invalid;
-use crate::api::{names, quantity};
 use crate::runtime::backoff::{Backoff, Waits};
 use crate::runtime::clock::after;
 use crate::runtime::runner::Next;
@@ -128,26 +130,4 @@ impl Admission {
     pub fn retry(&mut self) -> Next {
         Next::Within(self.backoff.next(RETRY.0, RETRY.1))
     }
-}
-
-/// What is allowed, but is almost surely a mistake.
-pub fn warning(desired: &Desired) -> Option<String> {
-    let cluster = &desired.cluster;
-    let master = ("spec.master".to_owned(), &cluster.master.template, cluster.master.memory_mib / 5 * 3);
-    let groups = cluster.groups[..desired.written()]
-        .iter()
-        .enumerate()
-        .filter(|(_, group)| group.template.spark_memory().is_some());
-    let groups =
-        groups.map(|(at, group)| (format!("spec.workerGroups[{at}]"), &group.template, group.memory_mib));
-    [master].into_iter().chain(groups).find_map(|(field, template, mib)| {
-        let (written, bytes) = template.spark_memory().filter(|(_, bytes)| *bytes < i64::from(mib) << 20)?;
-        let hint = written.strip_suffix('m').map(|number| format!(" (for Spark's {written} write {number}Mi)"));
-        Some(format!(
-            "{field}.podTemplate gives the spark container {written} of memory{}, but Spark may use {}: it can be \
-             evicted or killed, so remove the setting or raise it",
-            hint.filter(|_| bytes < 1 << 20).unwrap_or_default(),
-            quantity::format("memory", i64::from(mib) << 20),
-        ))
-    })
 }

@@ -6,11 +6,13 @@ mod executors;
 mod failing;
 mod passed_over;
 mod policy;
+mod progress;
 mod prospects;
 mod requesters;
 mod status;
 
 use self::policy::GroupPolicy;
+pub use self::progress::Progress;
 pub use self::prospects::Prospects;
 use self::requesters::Requesters;
 pub use self::requesters::{Requester, too_large};

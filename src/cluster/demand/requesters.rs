@@ -1,9 +1,9 @@
 //! What each queued driver and each application still asks for, and which of that counts as demand.
 
 use super::barrier::Barriers;
-use super::executors;
 use super::failing::Failing;
 use super::passed_over::PassedOver;
+use super::{executors, progress};
 use crate::api::reason::{Explanation, Reason};
 use crate::autoscaler::packing::{Devices, ExecutorRequest};
 use crate::cluster::shapes::Dependence;
@@ -78,7 +78,7 @@ impl<'a> Round<'a> {
 
     fn application(&mut self, application: &'a Application) -> Requester {
         let (state, id) = (self.state, &application.id);
-        let mut it = Requester { id: id.clone(), user: application.user.clone(), ..Requester::default() };
+        let mut it = Requester { id: id.clone(), user: state.user(application), ..Requester::default() };
         let Some(page) = self.snapshot.applications.get(id) else {
             self.dependence.is_complete = false;
             // A doubt already says what is wrong, and it is usually over by the next look.
@@ -141,7 +141,8 @@ impl<'a> Round<'a> {
             it.requests.truncate(usize::from(application.cores == 0));
             it.requests.iter_mut().for_each(|request| request.executors = 1);
         }
-        it.obstacle = failing.or(it.obstacle).or(barrier).or(it.takes_all.then(|| {
+        let straggler = progress::straggler(state, id).filter(|_| !it.requests.is_empty());
+        it.obstacle = failing.or(it.obstacle).or(barrier).or(straggler).or(it.takes_all.then(|| {
             Reason::Uncapped.because(
                 "it has no cap, so it takes every worker and keeps it: set spark.cores.max or \
                  spark.dynamicAllocation.enabled=true",

@@ -12,6 +12,7 @@ use crate::text::printable;
 
 /// What keeps the cluster from asking for the workers that it needs.
 pub fn limit(state: &ClusterState, requested: &Requested) -> Option<Explanation> {
+    let straggles = |it: &Requester| it.obstacle.as_ref().is_some_and(|why| why.reason == Reason::Straggler);
     match state.cluster().autoscaler.paused {
         true => Some(Reason::Paused.because("spec.autoscaler.paused is true")),
         false if requested.beyond == 0 => None,
@@ -19,6 +20,9 @@ pub fn limit(state: &ClusterState, requested: &Requested) -> Option<Explanation>
             "every worker runs a cluster-mode driver, and none has room for an executor: end a driver, or raise max \
              by more than the drivers that are queued",
         )),
+        false if requested.requesters.iter().any(straggles) && requested.requesters.iter().all(straggles) => {
+            Some(Reason::MaxWorkers.because("every group that fits is at its max, but no task waits for a core"))
+        }
         false => Some(Reason::MaxWorkers.because("every group that fits is at its max: raise it")),
     }
 }
@@ -82,7 +86,7 @@ pub fn holders(state: &ClusterState) -> Option<Vec<Holder>> {
     let holders = holders.into_iter().take(LISTED).map(|application| Holder {
         app_id: printable(&application.id, 128),
         name: application.name.clone(),
-        user: application.user.clone(),
+        user: state.user(application),
         cores: application.cores,
     });
     Some(holders.collect())

@@ -12,7 +12,7 @@ use crate::api::valid::{Invalid, digest};
 use crate::autoscaler::packing::ExecutorRequest;
 use crate::cluster::access::client;
 use crate::cluster::desired::Builder;
-use crate::cluster::history;
+use crate::cluster::{history, labels};
 use crate::pods::{CONF_FILE, Jvm, Role, SparkPod, WORK_DIR, empty_dir, strings, variable};
 use crate::spark::driver::POD_SETTING;
 
@@ -68,7 +68,11 @@ pub fn pod(builder: &Builder, application: &ValidApplication, attempt: u32) -> R
     pod.label(names::APPLICATION, &application.name);
     application.schedule.iter().for_each(|schedule| pod.label(names::SCHEDULE, schedule));
     pod.annotate(names::ATTEMPT, &attempt.to_string());
-    pod.into_pod(&application.template, "spec.driver.podTemplate")
+    if !application.user.is_empty() {
+        pod.annotate(names::USER, &application.user);
+    }
+    let pod = pod.into_pod(&application.template, "spec.driver.podTemplate")?;
+    Ok(labels::put_on(pod, builder, Some(application)))
 }
 
 /// What an Application's driver and a Connect server have in common.

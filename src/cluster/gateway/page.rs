@@ -51,7 +51,7 @@ pub fn sections(
     let applications = applications.map(|it| {
         let waits = status.waiting.iter().find(|waiting| waiting.app_id == it.id);
         let waits = waits.map(|it| format!("{}: {}", it.reason, it.message)).unwrap_or_default();
-        (Some(it.id.clone()), [it.id.clone(), it.name.clone(), it.user.clone(), it.cores.to_string(), waits])
+        (Some(it.id.clone()), [it.id.clone(), it.name.clone(), state.user(it), it.cores.to_string(), waits])
     });
     let line = state.observed.claims.iter().filter_map(|(claim, _)| {
         let Answer::Wait(why) = answers.get(claim.pod.as_str())? else { return None };

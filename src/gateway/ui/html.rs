@@ -36,11 +36,33 @@ pub fn first(sections: &[Section], age: Option<Duration>) -> String {
                  <a href='proxy/master/'>The master's own page</a> is not.</p>";
     }
     for (at, Section { title, header, rows }) in sections.iter().enumerate() {
-        let header: String = header.iter().map(|name| format!("<th>{}", escaped(name))).collect();
         body.extend((at > 0).then(|| format!("<h2>{}</h2>", escaped(title))));
-        body += &format!("<table><tr>{header}{}</table>", rows.iter().map(row).collect::<String>());
+        body += &table(header, rows);
     }
     page(sections.first().map_or("Tidepool", |section| &section.title), FIRST_HEAD, &body)
+}
+
+pub fn table(header: &[impl AsRef<str>], rows: &[Row]) -> String {
+    let header: String = header.iter().map(|name| format!("<th>{}", escaped(name))).collect();
+    format!("<table><tr>{header}{}</table>", rows.iter().map(row).collect::<String>())
+}
+
+/// The start of the page of usage.
+pub fn usage(by: &str, span: &crate::usage::Span, home: &str) -> String {
+    let (by, since) = (escaped(by), escaped(span.since.as_deref().unwrap_or("7d")));
+    let until = escaped(span.until.as_deref().unwrap_or_default());
+    let form = format!(
+        "<p><a href='{home}'>The cluster</a></p><form><label>By <input name=by value='{by}' list=kinds></label> \
+         <datalist id=kinds><option>application<option>user<option>role<option>queue</datalist> \
+         <label>since <input name=since value='{since}'></label> \
+         <label>until <input name=until value='{until}' placeholder=now></label> <button>Show</button></form>\
+         <p>What its pods requested. A user is the name that a submitter gave, and is not authenticated."
+    );
+    page("Usage", "", &form)
+}
+
+pub fn notes(notes: impl IntoIterator<Item = String>) -> String {
+    notes.into_iter().map(|note| format!("<p class=note>{}</p>", escaped(&note))).collect()
 }
 
 fn row(Row { cells, link }: &Row) -> String {
@@ -68,7 +90,8 @@ pub fn runs(runs: &[Found], older: Option<usize>, now: Timestamp) -> String {
     };
     let older = older.map(|skip| format!("<p><a href='?skip={skip}'>Older</a>")).unwrap_or_default();
     format!(
-        "<h2>Runs</h2><table><tr><th>Name<th>Started (UTC)<th>Duration<th>Core-hours<th><th>Outcome{}</table>{older}",
+        "<h2>Runs</h2><table><tr><th>Name<th>Started (UTC)<th>Duration<th>Core-hours<th><th>Outcome{}</table>{older}\
+         <p><a href='proxy/archive/?by=application'>Usage</a>",
         runs.iter().map(row).collect::<String>()
     )
 }
@@ -111,6 +134,8 @@ mod tests {
         for html in [
             first(&[section.clone(), section], None),
             text(&name(), &[(name(), name())], &name()),
+            usage(&name(), &crate::usage::Span { since: Some(name()), until: Some(name()) }, "")
+                + &notes([name()]),
             runs(&[found], None, Timestamp::MIN),
         ] {
             assert!(html.contains("&lt;img") && !html.contains("<img"), "{html}");

@@ -11,9 +11,11 @@ use super::log::{Log, PAGE_BYTES};
 use super::{Ui, html};
 use crate::agent::watch::Id;
 use crate::archive::{Archive, wire};
-use crate::lock;
+use crate::gateway::wire::Row;
+use crate::{lock, usage};
 
 const ROWS: usize = 50;
+const USAGE_ROWS: usize = 500;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -21,6 +23,10 @@ struct Query {
     skip: usize,
     run: Option<Id>,
     show: Option<Show>,
+    /// For the page of usage.
+    by: Option<String>,
+    since: Option<String>,
+    until: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -42,7 +48,11 @@ pub fn list(archive: &Archive, query: &str) -> String {
 }
 
 pub async fn run(archive: &Archive, query: &str, home: &str) -> Result<Response> {
-    let Query { run, show, .. } = parsed(query);
+    let Query { run, show, by, since, until, .. } = parsed(query);
+    if let Some(by) = by {
+        return usage(archive, by, usage::Span { since, until: until.filter(|it| !it.is_empty()) }, home)
+            .await;
+    }
     let found =
         archive.find(&run.context("no run is named")?).await?.context("the archive has no such run")?;
     let (mut links, own) =
@@ -75,6 +85,28 @@ pub async fn run(archive: &Archive, query: &str, home: &str) -> Result<Response>
     let cut = if found.runs.iter().any(|run| run.is_cut) { wire::CUT } else { "" };
     let words = format!("{}\n{cut}", found.head().outcome(Timestamp::now()));
     Ok(Html(html::text(found.name(), &links, &words)).into_response())
+}
+
+async fn usage(archive: &Archive, by: String, span: usage::Span, home: &str) -> Result<Response> {
+    let (now, form) = (Timestamp::now(), html::usage(&by, &span, home));
+    let query = match span.sheets(now) {
+        Ok(sheets) => usage::Query::new(sheets, Some(by.clone())),
+        Err(error) => {
+            return Ok(
+                (StatusCode::BAD_REQUEST, Html(form + &html::notes([error.to_string()]))).into_response()
+            );
+        }
+    };
+    let report = archive.usage(&query, now).await?;
+    let more = report
+        .rows
+        .len()
+        .checked_sub(USAGE_ROWS + 1)
+        .map(|it| format!("`tidepool usage` has {} more rows", it + 1));
+    let rows =
+        usage::cells(&report.rows).take(USAGE_ROWS).map(|cells| Row { cells: cells.into(), link: None });
+    let table = html::table(&usage::header(&by), &Vec::from_iter(rows));
+    Ok(Html(form + &html::notes(report.gaps(&query).into_iter().chain(more)) + &table).into_response())
 }
 
 pub async fn log(archive: &Archive, log: &Log, home: &str) -> Result<Response> {

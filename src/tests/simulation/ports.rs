@@ -40,7 +40,8 @@ impl Process {
         // The lease is asked about as a request leaves, which the model needs to know.
         let leads = move || sender.world().map(|mut world| world.in_flight += 1).is_some();
         let kubernetes = Kubernetes::new(kube::Client::new(service, super::kube::NAMESPACE), leads);
-        Ports { kubernetes, spark: Arc::new(self.clone()), clock: Arc::new(self) }
+        let term = Arc::new(|| jiff::Timestamp::MAX..jiff::Timestamp::MAX);
+        Ports { term, kubernetes, spark: Arc::new(self.clone()), clock: Arc::new(self) }
     }
 
     /// A process that has crashed no longer reaches it.

@@ -1,0 +1,67 @@
+//! The labels that users ask to have on their pods.
+
+use std::collections::BTreeMap;
+
+use super::names;
+use super::valid::Invalid;
+
+pub type Labels = BTreeMap<String, String>;
+
+const MOST: usize = 16;
+/// Kubernetes and the operator select by these.
+const TAKEN: &[&str] = &[
+    names::PREFIX,
+    names::MANAGED_BY,
+    "controller-revision-hash",
+    "statefulset.kubernetes.io/",
+    "apps.kubernetes.io/",
+];
+
+pub fn is_value(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    let has_plain_ends = text.is_empty() || (text.starts_with(is_plain) && text.ends_with(is_plain));
+    has_plain_ends && text.len() <= 63 && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
+}
+
+pub fn is_key(text: &str) -> bool {
+    let is_word = |word: &str| !word.is_empty() && is_value(word);
+    let is_domain = |it: &str| {
+        it.len() <= 253 && it.split('.').all(is_word) && !it.contains(|c| matches!(c, 'A'..='Z' | '_'))
+    };
+    text.split_once('/').map_or(is_word(text), |(domain, name)| is_domain(domain) && is_word(name))
+}
+
+pub fn check(written: &Labels) -> Result<Labels, Invalid> {
+    for (key, value) in written {
+        let problem = match () {
+            () if written.len() > MOST => &format!("is one of more than {MOST}: remove some"),
+            () if TAKEN.iter().any(|taken| key.starts_with(taken)) => {
+                "may not be set, because pods are selected by it"
+            }
+            () if is_key(key) && is_value(value) => continue,
+            () => {
+                "a label's name and value are each up to 63 letters, digits, '-', '_' and '.', with a letter or a digit \
+                   at both ends"
+            }
+        };
+        return Err(Invalid::new(format!("spec.podLabels[{key}]"), problem));
+    }
+    Ok(written.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_kubernetes_would_refuse_or_selects_by_is_refused_by_name() {
+        let refusal =
+            |key: &str, value: &str| check(&[(key.into(), value.into())].into()).err().map(|it| it.field);
+        assert_eq!([refusal("example.com/cost-centre", "A_1"), refusal("team", "")], [None, None]);
+        for (key, value) in
+            [("team", "=1"), ("a b", "c"), ("A.com/b", "c"), ("", "c"), (names::ROLE, "master")]
+        {
+            assert_eq!(refusal(key, value), Some(format!("spec.podLabels[{key}]")));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Whose each part of a pod is.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::Look;
+use crate::api::names;
+use crate::pods::{PodView, Role};
+use crate::spark::application::State as Executor;
+use crate::spark::master::{Application, Worker};
+use crate::usage::{Account, Amounts, State};
+
+/// How long after it has registered a driver is expected to name its pod.
+const INTRODUCTION_MILLIS: i64 = 10_000;
+
+/// Its holder, with no role or queue, and its shares of a worker's cores and memory and its number of GPUs.
+type Part = (Account, Amounts);
+
+pub struct Holders<'a> {
+    look: Look<'a>,
+    /// By worker. `None` if the master does not say who holds what.
+    parts: Option<BTreeMap<IpAddr, Vec<Part>>>,
+    /// An application has executors, and may in a moment turn out to be an Application's.
+    pub is_unsettled: bool,
+}
+
+fn labels(pod: &PodView) -> BTreeMap<String, String> {
+    pod.passed.iter().filter(|(key, _)| key != names::QUEUE).cloned().collect()
+}
+
+fn of_driver(pod: &PodView) -> Account {
+    let (application, user) =
+        pod.driver.iter().map(|it| (it.application.clone(), it.user.clone())).next().unzip();
+    let (application, user) = (application.unwrap_or_default(), user.unwrap_or_default());
+    Account { state: State::Held, application, user, labels: labels(pod), ..Account::default() }
+}
+
+impl<'a> Holders<'a> {
+    pub fn new(look: Look<'a>) -> Self {
+        let mut holders = Self { look, parts: None, is_unsettled: false };
+        let Some((snapshot, details)) = look.spark else { return holders };
+        let (master, mut parts) = (&snapshot.master, BTreeMap::<_, Vec<_>>::new());
+        let workers: BTreeMap<_, _> = master.workers.iter().map(|worker| (&worker.id, worker)).collect();
+        let mut place = |on: &String, account: Account, [cores, memory_mib, gpus]: [u32; 3]| {
+            let Some(worker @ Worker { host: Some(host), .. }) = workers.get(on) else { return };
+            let share = |part: u32, of: u32| f64::from(part) / f64::from(of.max(1));
+            let amounts = [share(cores, worker.cores), share(memory_mib, worker.memory_mib), gpus.into()];
+            parts.entry(*host).or_default().push((account, amounts));
+        };
+        let stranger = |name: &str, user: &str| Account {
+            state: State::Held,
+            application: name.into(),
+            user: user.into(),
+            ..Account::default()
+        };
+        for Application { id, name, user, executor_memory_mib, age_millis, .. } in
+            master.applications.iter().filter(|it| it.cores > 0)
+        {
+            if !snapshot.applications.contains_key(id) {
+                return holders;
+            }
+            holders.is_unsettled |= *age_millis < INTRODUCTION_MILLIS
+                && details.work.get(id).is_none_or(|work| work.settings.is_none())
+                && look.pods.iter().any(|pod| pod.is_live_driver());
+            let account = details.driver(id, look.pods).map_or_else(|| stranger(name, user), of_driver);
+            let gpus = master.devices(id).get("gpu").copied().unwrap_or(0);
+            for executor in details.executors(id).iter().filter(|it| it.state == Executor::Granted) {
+                place(&executor.worker, account.clone(), [executor.cores, *executor_memory_mib, gpus]);
+            }
+        }
+        for driver in &master.drivers {
+            place(&driver.worker, stranger(&driver.id, ""), [driver.cores, driver.memory_mib, 0]);
+        }
+        Self { parts: Some(parts), ..holders }
+    }
+
+    /// All that a pod requests.
+    pub fn split(&self, pod: &PodView, is_observed: bool) -> Vec<(Account, Amounts)> {
+        let requested = |is_it: fn(&str) -> bool| {
+            pod.requests.iter().filter(|(name, _)| is_it(name)).map(|(_, amount)| *amount).sum::<i64>() as f64
+        };
+        let whole = [
+            requested(|it| it == "cpu") / 1000.0,
+            requested(|it| it == "memory"),
+            requested(|it| it.ends_with("/gpu")),
+        ];
+        let own = Account {
+            role: pod.role.map_or("", Into::into).into(),
+            queue: pod.queue.as_deref().unwrap_or(self.look.queue).into(),
+            labels: labels(pod),
+            ..Account::default()
+        };
+        let held_by = |mut holder: Account| {
+            holder.labels = own.labels.clone().into_iter().chain(holder.labels).collect();
+            Account { role: own.role.clone(), queue: own.queue.clone(), ..holder }
+        };
+        match (pod.role, self.parts.as_ref().filter(|_| is_observed)) {
+            (Some(Role::Driver | Role::Connect), _) => vec![(held_by(of_driver(pod)), whole)],
+            (Some(Role::Worker), None) => vec![(Account { state: State::Unknown, ..own }, whole)],
+            (Some(Role::Worker), Some(parts)) => {
+                let (mut left, mut all) = (whole, Vec::new());
+                for (holder, [cores, memory, gpus]) in
+                    pod.ip.and_then(|ip| parts.get(&ip)).into_iter().flatten()
+                {
+                    let mut part = [cores * whole[0], memory * whole[1], *gpus];
+                    for (part, left) in part.iter_mut().zip(&mut left) {
+                        *part = part.min(*left);
+                        *left -= *part;
+                    }
+                    all.push((held_by(holder.clone()), part));
+                }
+                all.push((Account { state: State::Idle, ..own }, left));
+                all
+            }
+            _ => vec![(own, whole)],
+        }
+    }
+
+    /// Each application that has or lacks executors: its ID, its cores, and those with what it lacks.
+    pub fn demand(&self) -> impl Iterator<Item = (&str, u32, u32)> {
+        let applications = self.look.spark.iter().flat_map(|(snapshot, _)| &snapshot.master.applications);
+        applications.filter_map(|Application { id, cores, .. }| {
+            let requests = self.look.requesters.iter().filter(|it| it.id == *id).flat_map(|it| &it.requests);
+            let lacking =
+                requests.map(|it| it.cores.min(it.executors.saturating_mul(it.cores_each.unwrap_or(1))));
+            let wanted = lacking.fold(*cores, u32::saturating_add);
+            (wanted > 0).then_some((id.as_str(), *cores, wanted))
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! Pure: counts what each pod requests, from when its kubelet took it on until its container ended.
+//!
+//! A leader counts up to its last renewal of the lease, and its successor from there, so no second is counted twice.
+
+mod holders;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use self::holders::Holders;
+use super::demand::Requester;
+use crate::pods::{ContainerState, PodView, Role};
+use crate::spark::{Details, Snapshot};
+use crate::usage::{self, Amounts, Burst, SHEET_SECONDS, Sheet, State};
+
+/// A look vouches for no more than this, and two periods, before it.
+const VOUCHED_SECONDS: i64 = 15;
+/// Pods that are still there are counted this far back into a gap.
+const LONGEST_GAP: i64 = 3600;
+/// Kept for a gateway that is away.
+const MOST_SHEETS: usize = 144;
+
+/// What a round has seen.
+#[derive(Clone, Copy)]
+pub struct Look<'a> {
+    pub pods: &'a [Arc<PodView>],
+    pub spark: Option<(&'a Snapshot, &'a Details)>,
+    pub requesters: &'a [Requester],
+    /// For a pod that names none.
+    pub queue: &'a str,
+    pub period: Duration,
+    /// When the Cluster was made.
+    pub created: Timestamp,
+    pub has_archive: bool,
+}
+
+/// By queue, role and state.
+pub type Totals = BTreeMap<(String, &'static str, State), Amounts>;
+
+/// Times are seconds since 1970.
+#[derive(Default)]
+pub struct Meter {
+    /// What has been counted.
+    counted: Option<Range<i64>>,
+    /// By UID, with the part of its life that is yet to be counted.
+    pods: BTreeMap<String, (Arc<PodView>, Range<i64>)>,
+    /// By application, when its burst began.
+    bursts: BTreeMap<String, i64>,
+    sheets: VecDeque<Sheet>,
+    pub totals: Totals,
+}
+
+fn end(pod: &PodView, now: i64) -> i64 {
+    let restarts = matches!(pod.role, Some(Role::Master | Role::Gateway)) && !pod.deleting;
+    match pod.container {
+        ContainerState::Ended(_) if !restarts => pod.ended.map_or(now, |at| at.as_second().min(now)),
+        _ => i64::MAX,
+    }
+}
+
+impl Meter {
+    /// `term` is from the last leader's last renewal to ours. Returns whether the totals have moved.
+    pub fn read(&mut self, look: Look, term: Range<Timestamp>, now: Timestamp) -> bool {
+        let (now, created) = (now.as_second(), look.created.as_second());
+        let first = term.start.as_second().max(created).min(now);
+        let Range { start: began, end: from } = *self.counted.get_or_insert(first..first);
+        self.follow(look.pods, began..from, now);
+        let (to, vouched) =
+            (term.end.as_second().min(now), VOUCHED_SECONDS + 2 * look.period.as_secs() as i64);
+        let holders = Holders::new(look);
+        if to <= from || (holders.is_unsettled && to - from < VOUCHED_SECONDS / 2) {
+            return false;
+        }
+        let is_observed = to - from <= vouched && (from > began || began == created);
+        let mut at = from.max(to - LONGEST_GAP);
+        self.pods.values_mut().filter(|_| at > from).for_each(|(_, life)| life.start = life.start.max(at));
+        while at < to {
+            let until = to.min((at / SHEET_SECONDS + 1) * SHEET_SECONDS);
+            if self.sheets.back().is_none_or(|last| last.is_closed() || last.end != at) {
+                self.sheets.push_back(Sheet { start: at, ..Sheet::default() });
+            }
+            self.count(&holders, at..until, is_observed);
+            at = until;
+        }
+        self.pods.retain(|_, (_, life)| life.end > to);
+        self.sheets.drain(..self.sheets.len().saturating_sub(if look.has_archive { MOST_SHEETS } else { 0 }));
+        self.counted = Some(began..to);
+        true
+    }
+
+    fn follow(&mut self, pods: &[Arc<PodView>], counted: Range<i64>, now: i64) {
+        for (pod, life) in self.pods.values_mut() {
+            let at = pods.binary_search_by(|it| it.name.cmp(&pod.name)).ok();
+            let latest = at.map(|at| &pods[at]).filter(|it| it.uid == pod.uid);
+            life.end = life.end.min(latest.map_or(now, |pod| end(pod, now)));
+            latest.into_iter().for_each(|latest| *pod = latest.clone());
+        }
+        for pod in pods.iter().filter(|pod| pod.role.is_some()) {
+            // One that has ended at a time that nobody knows would seem new at every look.
+            let is_new = matches!(end(pod, i64::MAX), end if end > counted.end)
+                && (pod.ended.is_some() || end(pod, now) == i64::MAX)
+                && !self.pods.contains_key(&pod.uid);
+            if let Some(accepted) = pod.accepted.filter(|_| is_new) {
+                let life = accepted.as_second().max(counted.start)..end(pod, now);
+                self.pods.insert(pod.uid.clone(), (pod.clone(), life));
+            }
+        }
+    }
+
+    fn count(&mut self, holders: &Holders, time: Range<i64>, is_observed: bool) {
+        let Some(sheet) = self.sheets.back_mut() else { return };
+        for (pod, life) in self.pods.values_mut() {
+            let seconds = life.end.min(time.end) - life.start;
+            if seconds <= 0 {
+                continue;
+            }
+            life.start += seconds;
+            for (account, amounts) in holders.split(pod, is_observed) {
+                let (amounts, role) =
+                    (amounts.map(|it| it * seconds as f64), pod.role.map_or("", Into::into));
+                usage::add(
+                    self.totals.entry((account.queue.clone(), role, account.state)).or_default(),
+                    amounts,
+                );
+                sheet.charge(account, amounts);
+            }
+        }
+        let seconds = if is_observed { time.end - time.start } else { 0 };
+        (sheet.end, sheet.observed_seconds) = (time.end, sheet.observed_seconds + seconds);
+        let before = std::mem::take(&mut self.bursts);
+        for (application, held, cores) in holders.demand() {
+            let start = *before.get(application).unwrap_or(&time.start);
+            self.bursts.insert(application.into(), start);
+            // Nothing grew or shrank while nobody looked, so an application had what it has.
+            let core_seconds = u64::from(held) * (time.end - time.start).unsigned_abs();
+            sheet.note(Burst { application: application.into(), start, cores, core_seconds });
+        }
+    }
+
+    pub fn started(&mut self, took: Duration) {
+        if let Some(Sheet { startups: (count, seconds), .. }) = self.sheets.back_mut() {
+            (*count, *seconds) = (*count + 1, *seconds + took.as_secs_f64());
+        }
+    }
+
+    /// The oldest and the newest of the sheets that the archive has not said it has `kept`.
+    pub fn sheets(&mut self, kept: &[i64]) -> Vec<Sheet> {
+        self.sheets.retain(|sheet| !(sheet.is_closed() && kept.contains(&sheet.start)));
+        let last = self.sheets.back().filter(|_| self.sheets.len() > 1);
+        self.sheets.front().into_iter().chain(last).cloned().collect()
+    }
+}
