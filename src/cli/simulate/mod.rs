@@ -48,10 +48,10 @@ pub struct Args {
     /// How long a worker takes from created to usable. Add a new node's time if it usually waits for one [default: 3s, or as recorded]
     #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
     startup: Option<Duration>,
-    /// How long a job takes from its arrival to its Spark context [default: 10s]
+    /// How long a job takes from its arrival until it registers with the master [default: 6s]
     #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
     driver_startup: Option<Duration>,
-    /// How long an executor takes to run its first task [default: 6s]
+    /// How long an executor takes to run its first task [default: 7s]
     #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
     executor_startup: Option<Duration>,
     /// Draw need and workers over time
