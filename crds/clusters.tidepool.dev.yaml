@@ -506,6 +506,11 @@ spec:
                     description: Whether NetworkPolicies are made.
                     type: boolean
                 type: object
+              podLabels:
+                additionalProperties:
+                  type: string
+                description: Up to 16 labels for all of its pods and for `tidepool usage`, such as a cost centre. An edit restarts nothing.
+                type: object
               queue:
                 default: default
                 description: The Queue whose share of the nodes this cluster uses.
@@ -721,6 +726,71 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              stages:
+                description: The stages that run, up to five of each application. They may be 20 s old.
+                items:
+                  properties:
+                    appId:
+                      default: ''
+                      description: Spark's ID of its application.
+                      type: string
+                    done:
+                      default: 0
+                      description: Those that have succeeded.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    id:
+                      default: 0
+                      description: Its number.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      default: ''
+                      description: Where in the program it comes from.
+                      type: string
+                    running:
+                      default: 0
+                      description: Those that run.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    straggler:
+                      description: A task that has run for far longer than the others did.
+                      nullable: true
+                      properties:
+                        executor:
+                          description: The executor that runs it.
+                          type: string
+                        since:
+                          description: When it was launched.
+                          format: date-time
+                          type: string
+                        task:
+                          description: Its index in the stage.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        usualSeconds:
+                          description: What those that have succeeded took, on average.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - executor
+                      - since
+                      - task
+                      type: object
+                    tasks:
+                      default: 0
+                      description: How many tasks it has.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                type: array
               suspendedAt:
                 description: When the operator first saw this generation suspended. `drainTimeout` counts from here.
                 format: date-time

@@ -123,6 +123,11 @@ spec:
                 items:
                   type: string
                 type: array
+              podLabels:
+                additionalProperties:
+                  type: string
+                description: Labels for its driver's pod and for `tidepool usage`, over the Cluster's. An edit restarts nothing.
+                type: object
               profile:
                 description: Samples the driver and every executor from start to end, for `tidepool profile`. The Cluster needs `history`.
                 nullable: true
@@ -193,6 +198,10 @@ spec:
                   rule: self.matches('^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$')
                 - message: must be a duration of at least 100ms
                   rule: '!self.matches(''^([0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$'') || duration(self) >= duration(''100ms'')'
+              user:
+                description: Who it is for, in `tidepool status` and `tidepool usage`. It is not authenticated, and gives no rights.
+                maxLength: 100
+                type: string
             required:
             - cluster
             - main
