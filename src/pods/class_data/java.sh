@@ -34,6 +34,7 @@ for main; do [[ $main != org.apache.spark.* ]] || break; done
 archive='' path=''
 case $main in
 *.launcher.Main)
+    [[ ! $TIDEPOOL_CLASS_DATA || $* != *.deploy.worker.Worker\ * ]] || (fetch worker 1 &) &>/dev/null
     launcher=("$jars"/spark-launcher_*.jar)
     [[ ! -f ${launcher[0]} ]] || set -- "${@/#"$jars/*"/${launcher[0]}:$jars/*}"
     exec "$java" "$@"
@@ -54,6 +55,7 @@ elif [[ $archive && $1 == -cp && "$* ${JAVA_TOOL_OPTIONS:-}" != *SharedArchiveFi
     # Relocating the archive would copy all of it.
     fetch $archive "$patience" && set -- -cp "${path#:}" -XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions \
         -XX:SharedArchiveFile=$folder/$archive -XX:+VerifySharedSpaces -XX:ArchiveRelocationMode=0 "${@:3}"
-    [[ $archive == job ]] || (sleep 1 && fetch job 120 &)
+    # For its executors, once it has registered.
+    [[ $archive == job ]] || (sleep 2 && fetch job 120 &)
 fi
 exec "$java" "$@"
