@@ -39,11 +39,9 @@ pub(crate) const NO_PORT_FORWARD: &str =
     "you may not port-forward to pods: ask for `get` and `create` on pods/portforward";
 
 pub(crate) fn not_forwarded(error: kube::Error) -> Error {
-    use kube::client::UpgradeConnectionError::ProtocolSwitch;
     match error {
-        kube::Error::UpgradeConnection(ProtocolSwitch(hyper::StatusCode::FORBIDDEN)) => {
-            unreachable(NO_PORT_FORWARD)
-        }
+        kube::Error::Api(status) if status.code == 403 => unreachable(NO_PORT_FORWARD),
+        kube::Error::Api(status) => unreachable(status.message),
         other => unreachable(other),
     }
 }

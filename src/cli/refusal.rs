@@ -1,7 +1,5 @@
 //! An error as one line, in which a right that is missing is named.
 
-use kube::client::UpgradeConnectionError;
-
 use crate::http::NO_PORT_FORWARD;
 use crate::text::printable;
 
@@ -9,19 +7,13 @@ use crate::text::printable;
 pub fn plain(error: &anyhow::Error) -> String {
     let mut parts = Vec::new();
     for cause in error.chain() {
-        let last = match cause.downcast_ref() {
-            _ if cause.to_string().contains(NO_PORT_FORWARD) => return NO_PORT_FORWARD.into(),
-            Some(kube::Error::Api(status)) => printable(&status.message, 2000),
-            Some(kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(code))) => {
-                code.to_string()
-            }
-            _ => {
-                parts.push(cause.to_string());
-                continue;
-            }
-        };
-        parts.push(last);
-        break;
+        if cause.to_string().contains(NO_PORT_FORWARD) {
+            return NO_PORT_FORWARD.into();
+        } else if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
+            parts.push(printable(&status.message, 2000));
+            break;
+        }
+        parts.push(cause.to_string());
     }
     parts.join(": ")
 }
