@@ -81,7 +81,7 @@ pub async fn each_verb_works_or_names_the_missing_right(ours: &Team<'_>, theirs:
             "logs --app skewed+load",
             &[Err("no running application is named"), Err(FORWARD), Ok("[0 stderr] ")],
         ),
-        ("profile alpha --buffers --executor 0", &[Err(PODS), Err(FORWARD), Ok("direct")]),
+        ("profile alpha --buffers --executor 0", &[Err(PODS), Err(FORWARD), Ok("DIRECT")]),
         ("ui alpha", &[Err("cannot get resource \"clusters\""), Err(FORWARD), Ok("http://127.0.0.1")]),
         ("simulate alpha", &[Err("cannot get resource \"clusters\""), Err(FORWARD), Ok("as they are")]),
         ("submit --cluster alpha hello.py", &[create; 2]),
