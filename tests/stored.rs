@@ -27,6 +27,8 @@ fn stored(spec: &Value, image: Option<&str>, master: MasterPhase) -> Value {
     let worker = builder.worker(group, &worker_name(cluster, group, 0), Some("uid/1")).unwrap();
     let mut worker = worker.metadata;
     worker.annotations.as_mut().unwrap().remove("cluster-autoscaler.kubernetes.io/safe-to-evict").unwrap();
+    // It is a file of the pod's.
+    worker.annotations.as_mut().unwrap().remove("tidepool.dev/java");
     json!({"applied": Value::from_iter(digests), "worker": worker})
 }
 

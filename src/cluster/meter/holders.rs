@@ -1,6 +1,6 @@
 //! Whose each part of a pod is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::Look;
@@ -11,7 +11,7 @@ use crate::spark::master::{Application, Worker};
 use crate::usage::{Account, Amounts, State};
 
 /// How long after it has registered a driver is expected to name its pod.
-const INTRODUCTION_MILLIS: i64 = 10_000;
+const INTRODUCTION_MILLIS: i64 = 30_000;
 
 /// Its holder, with no role or queue, and its shares of a worker's cores and memory and its number of GPUs.
 type Part = (Account, Amounts);
@@ -20,7 +20,7 @@ pub struct Holders<'a> {
     look: Look<'a>,
     /// By worker. `None` if the master does not say who holds what.
     parts: Option<BTreeMap<IpAddr, Vec<Part>>>,
-    /// An application has executors, and may in a moment turn out to be an Application's.
+    /// An application has executors, and may in a moment turn out to be any of several Applications'.
     pub is_unsettled: bool,
 }
 
@@ -53,16 +53,30 @@ impl<'a> Holders<'a> {
             user: user.into(),
             ..Account::default()
         };
+        // The drivers that no application has named yet.
+        let named = BTreeSet::from_iter(
+            master.applications.iter().filter_map(|it| Some(&details.driver(&it.id, look.pods)?.name)),
+        );
+        let silent = look
+            .pods
+            .iter()
+            .map(AsRef::as_ref)
+            .filter(|pod: &&PodView| pod.is_live_driver() && pod.is_running());
+        let silent: Vec<_> = silent.filter(|pod| !named.contains(&pod.name)).collect();
         for Application { id, name, user, executor_memory_mib, age_millis, .. } in
             master.applications.iter().filter(|it| it.cores > 0)
         {
             if !snapshot.applications.contains_key(id) {
                 return holders;
             }
-            holders.is_unsettled |= *age_millis < INTRODUCTION_MILLIS
-                && details.work.get(id).is_none_or(|work| work.settings.is_none())
-                && look.pods.iter().any(|pod| pod.is_live_driver());
-            let account = details.driver(id, look.pods).map_or_else(|| stranger(name, user), of_driver);
+            let is_new = *age_millis < INTRODUCTION_MILLIS
+                && details.work.get(id).is_none_or(|it| it.settings.is_none());
+            let driver = match &silent[..] {
+                [only] if is_new => Some(*only),
+                _ => details.driver(id, look.pods),
+            };
+            holders.is_unsettled |= is_new && silent.len() > 1;
+            let account = driver.map_or_else(|| stranger(name, user), of_driver);
             let gpus = master.devices(id).get("gpu").copied().unwrap_or(0);
             for executor in details.executors(id).iter().filter(|it| it.state == Executor::Granted) {
                 place(&executor.worker, account.clone(), [executor.cores, *executor_memory_mib, gpus]);
