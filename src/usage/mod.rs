@@ -59,6 +59,8 @@ pub struct Burst {
     pub start: i64,
     /// The most of Spark's cores that it had and lacked at once.
     pub cores: u32,
+    /// The most that it had.
+    pub held: u32,
     pub core_seconds: u64,
 }
 
@@ -109,7 +111,8 @@ impl Sheet {
 
 impl Burst {
     fn join(&mut self, more: &Self) {
-        (self.cores, self.core_seconds) = (self.cores.max(more.cores), self.core_seconds + more.core_seconds);
+        (self.cores, self.held) = (self.cores.max(more.cores), self.held.max(more.held));
+        self.core_seconds += more.core_seconds;
     }
 }
 

@@ -103,9 +103,13 @@ impl Report {
     /// The bursts as jobs whose executors take `launch` seconds to start.
     pub fn jobs(&self, launch: u64) -> Vec<Job> {
         let job = |burst: &Burst| {
-            let held = burst.core_seconds.div_ceil(burst.cores.max(1).into()).max(launch + 1);
-            let cores = ((burst.core_seconds + held / 2) / held).max(1) as u32;
-            Job { submit: burst.start.unsigned_abs(), cores, duration: (held - launch) as u32 }
+            let work = burst.core_seconds.saturating_sub(launch * u64::from(burst.held)).max(1);
+            let duration = work.div_ceil(burst.cores.max(1).into());
+            Job {
+                submit: burst.start.unsigned_abs(),
+                cores: ((work + duration / 2) / duration) as u32,
+                duration: duration as u32,
+            }
         };
         self.bursts.values().filter(|burst| burst.core_seconds > 0).map(job).collect()
     }

@@ -44,13 +44,13 @@ fn a_full_sheet_loses_names_and_no_amount() {
 }
 
 #[test]
-fn a_burst_over_two_sheets_is_one_job_with_the_same_core_seconds() {
+fn a_burst_over_two_sheets_is_one_job_with_its_work() {
     let (query, mut report) = (Query::default(), Report::default());
     for (cores, core_seconds) in [(4, 100), (2, 300)] {
-        let bursts = json!([{"application": "a", "start": 590, "cores": cores, "coreSeconds": core_seconds}]);
+        let bursts = json!([{"application": "a", "start": 590, "cores": cores, "held": 2, "coreSeconds": core_seconds}]);
         report.add(&query, typed(json!({"bursts": bursts, "startups": [2, 9.0]})));
     }
-    assert_eq!(report.jobs(6), [Job { submit: 590, cores: 4, duration: 94 }]);
+    assert_eq!(report.jobs(6), [Job { submit: 590, cores: 4, duration: 97 }]);
     assert_eq!(report.startup_seconds(), Some(5));
 }
 

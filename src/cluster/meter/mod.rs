@@ -139,7 +139,7 @@ impl Meter {
             self.bursts.insert(application.into(), start);
             // Nothing grew or shrank while nobody looked, so an application had what it has.
             let core_seconds = u64::from(held) * (time.end - time.start).unsigned_abs();
-            sheet.note(Burst { application: application.into(), start, cores, core_seconds });
+            sheet.note(Burst { application: application.into(), start, cores, held, core_seconds });
         }
     }
 
