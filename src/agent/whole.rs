@@ -91,8 +91,10 @@ async fn follow(process: Process, file: File) {
         sleep(TICK).await;
         let Some(process) = Process::read(process.pid) else { return };
         python.sample(process.pid, true, since(&mut spied), &mut pending.tally);
-        // The lesser of two, since one may have waited for a collection.
-        if dumped.elapsed() >= LONGEST_GAP.min(SPACING * costs[0].min(costs[1])) {
+        // The lesser of two, since one may have waited for a collection. On busy cores every one is slow, and a young
+        // JVM's stages would pass unseen.
+        let longest = (start.elapsed() / 50).clamp(4 * TICK, LONGEST_GAP);
+        if dumped.elapsed() >= longest.min(SPACING * costs[0].min(costs[1])) {
             let count = since(&mut dumped);
             if probe::sample(&process, count, &mut pending.tally).await.is_err() {
                 pending.tally.add("[no dump]", &[""; 0], false, count);

@@ -28,7 +28,12 @@ const WAITING: &[&str] = &[
     "threading.py:",
 ];
 /// Loops that are idle when they themselves wait.
-const LOOPS: &[&str] = &["pyspark/daemon.py:", "pyspark/worker.py:main"];
+const LOOPS: &[&str] = &[
+    "pyspark/daemon.py:",
+    "pyspark/worker.py:main",
+    "py4j/clientserver.py:FinalizerWorker.",
+    "py4j/clientserver.py:run",
+];
 
 #[derive(Default)]
 pub struct Sampler(HashMap<u32, (Result<PythonSpy, &'static str>, Instant)>);

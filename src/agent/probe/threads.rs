@@ -15,6 +15,7 @@ const IDLE: &[&str] = &[
     "java.util.concurrent.ForkJoinPool.awaitWork",
     "java.lang.ref.Reference.waitForReferencePendingList",
     "java.lang.ref.ReferenceQueue.remove",
+    "java.lang.ref.NativeReferenceQueue.remove",
     "java.lang.ProcessHandleImpl.waitForProcessExit0",
     "sun.nio.ch.SelectorImpl.select",
     "sun.nio.ch.Net.accept",
@@ -22,6 +23,7 @@ const IDLE: &[&str] = &[
     "io.netty.channel.epoll.Native.epollWait0",
     "io.netty.util.HashedWheelTimer$Worker.waitForNextTick",
     "io.netty.util.concurrent.GlobalEventExecutor.takeTask",
+    "io.netty.util.concurrent.SingleThreadEventExecutor.confirmShutdown",
     "org.apache.spark.rpc.netty.Dispatcher.awaitTermination",
     "org.sparkproject.jetty.util.thread.QueuedThreadPool$Runner.idleJobPoll",
     "org.sparkproject.jetty.util.thread.ReservedThreadExecutor$ReservedThread.waitForTask",
@@ -41,6 +43,9 @@ const LOOPS: &[&str] = &[
     "org.apache.spark.rpc.netty.MessageLoop.",
     "org.apache.spark.scheduler.AsyncEventQueue.",
     "org.apache.spark.util.EventLoop$",
+    "org.apache.spark.deploy.PythonRunner$.main",
+    "py4j.ClientServerConnection.waitForCommands",
+    "py4j.GatewayConnection.run",
 ];
 
 #[derive(Debug, PartialEq)]
@@ -53,7 +58,10 @@ pub struct Thread<'a> {
 impl Thread<'_> {
     pub fn is_idle(&self) -> bool {
         let is_loop = |frame: &str| LOOPS.iter().any(|prefix| frame.starts_with(prefix));
-        self.frames.iter().any(|frame| IDLE.contains(frame)) || self.place().is_none_or(is_loop)
+        let is_jdk = |frame: &&&str| ["java.", "jdk.", "sun."].iter().any(|prefix| frame.starts_with(prefix));
+        self.frames.iter().any(|frame| IDLE.contains(frame))
+            || self.place().is_none_or(is_loop)
+            || self.frames.iter().find(|frame| !is_jdk(frame)).is_some_and(|frame| is_loop(frame))
     }
 
     fn place(&self) -> Option<&str> {
