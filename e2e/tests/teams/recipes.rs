@@ -1,6 +1,6 @@
 //! Each of `examples/recipes`, as it is written.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tidepool_e2e::command::run;
 use tidepool_e2e::s3::S3;
@@ -38,7 +38,10 @@ async fn each_recipe_gives_its_answer() -> Result<()> {
             ensure!(log.contains(answer), "{name} did not say {answer:?}:\n{log}");
             namespace.note(answer);
         }
-        let shown = namespace.tidepool("logs secret").await? + &namespace.kubectl(&["get", "tpa,pods", "-o=yaml"]).await?;
+        let log = namespace.ended_application("secret").await?.1;
+        let id = log.split_whitespace().find(|word| word.starts_with("app-2")).context("it has no ID")?;
+        let executor = namespace.tidepool(&format!("logs --app {}", id.trim_end_matches("/0"))).await?;
+        let shown = executor + &log + &namespace.kubectl(&["get", "tpa,pods", "-o=yaml"]).await?;
         ensure!(shown.contains("[0 stderr]") && !shown.contains("ZQZQ"), "the secret shows:\n{shown}");
         Ok(())
     })
