@@ -216,7 +216,7 @@ impl Interview {
         for active in stages.iter_mut().flat_map(|it| &mut it.active).filter(|it| it.running > 0) {
             let mut earlier = before.work.stages.iter().flat_map(|it| &it.active);
             if earlier.any(|it| it.id == active.id && (it.done == active.done || it.oldest.is_some())) {
-                let base = format!("api/v1/applications/{}/{}", self.id, active.oldest_path());
+                let base = format!("api/v1/applications/{}/{}", self.id, active.path());
                 active.oldest = stage::oldest(&self.get(&base, stage::OLDEST).await);
             }
         }

@@ -32,12 +32,12 @@ pub struct Task {
 }
 
 impl Active {
-    /// Tasks are listed in the order of their launch.
-    pub fn oldest_path(&self) -> String {
+    pub fn path(&self) -> String {
         format!("stages/{}/{}/", self.id, self.attempt)
     }
 }
 
+/// Under a stage's path. Tasks are listed in the order of their launch.
 pub const OLDEST: &str = "taskList?status=running&length=1";
 
 /// Reads [`OLDEST`].

@@ -64,6 +64,11 @@ fn end(pod: &PodView, now: i64) -> i64 {
     }
 }
 
+/// The end of the sheet that has this second.
+fn close(second: i64) -> i64 {
+    (second / SHEET_SECONDS + 1) * SHEET_SECONDS
+}
+
 impl Meter {
     /// `term` is from the last leader's last renewal to ours. Returns whether the totals have moved.
     pub fn read(&mut self, look: Look, term: Range<Timestamp>, now: Timestamp) -> bool {
@@ -73,16 +78,22 @@ impl Meter {
         self.follow(look.pods, began..from, now);
         let (to, vouched) =
             (term.end.as_second().min(now), VOUCHED_SECONDS + 2 * look.period.as_secs() as i64);
+        if to <= from {
+            return false;
+        }
         let holders = Holders::new(look);
-        if to <= from || (holders.is_unsettled && to - from < VOUCHED_SECONDS / 2) {
+        if holders.is_unsettled && to - from < VOUCHED_SECONDS / 2 {
             return false;
         }
         let is_observed = to - from <= vouched && (from > began || began == created);
         let mut at = from.max(to - LONGEST_GAP);
-        self.pods.values_mut().filter(|_| at > from).for_each(|(_, life)| life.start = life.start.max(at));
+        if at > from {
+            self.pods.values_mut().for_each(|(_, life)| life.start = life.start.max(at));
+            self.sheets.back_mut().into_iter().for_each(|last| last.end = close(last.start));
+        }
         while at < to {
-            let until = to.min((at / SHEET_SECONDS + 1) * SHEET_SECONDS);
-            if self.sheets.back().is_none_or(|last| last.is_closed() || last.end != at) {
+            let until = to.min(close(at));
+            if self.sheets.back().is_none_or(Sheet::is_closed) {
                 self.sheets.push_back(Sheet { start: at, ..Sheet::default() });
             }
             self.count(&holders, at..until, is_observed);
@@ -103,7 +114,7 @@ impl Meter {
         }
         for pod in pods.iter().filter(|pod| pod.role.is_some()) {
             // One that has ended at a time that nobody knows would seem new at every look.
-            let is_new = matches!(end(pod, i64::MAX), end if end > counted.end)
+            let is_new = end(pod, i64::MAX) > counted.end
                 && (pod.ended.is_some() || end(pod, now) == i64::MAX)
                 && !self.pods.contains_key(&pod.uid);
             if let Some(accepted) = pod.accepted.filter(|_| is_new) {

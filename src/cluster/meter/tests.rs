@@ -85,3 +85,18 @@ fn a_worker_is_split_between_its_executors_and_what_is_idle_unless_nobody_looked
     assert_eq!(lines, [(State::Held, "u", [5.0, 20.0, 0.0]), (State::Idle, "", [15.0, 20.0, 10.0]), unknown]);
     assert_eq!((sheet.observed_seconds, sheet.bursts[0].core_seconds), (10, 110));
 }
+
+#[test]
+fn sheets_wait_for_the_archive_in_order_even_across_a_gap_too_long_to_count() {
+    let (pods, mut meter, mut kept) =
+        (Vec::from_iter(worker(0, &(0..99_999), 0)), Meter::default(), Vec::new());
+    for now in [10, 6010] {
+        meter.read(look(&pods), time(0)..time(now), time(now));
+    }
+    while let [oldest, _] = &meter.sheets(&kept)[..] {
+        assert!(oldest.is_closed() && !kept.contains(&oldest.start));
+        kept.push(oldest.start);
+    }
+    assert_eq!(kept, [0, 2410, 3000, 3600, 4200, 4800, 5400]);
+    assert_eq!(meter.totals.values().map(|it| it[0]).sum::<f64>(), 2.0 * 3610.0);
+}

@@ -100,9 +100,13 @@ pub fn message(title: &str, words: &str, home: &str) -> String {
     text(title, &[("The cluster", home.into())], words)
 }
 
-/// The SVG at `address`, whose frames can be clicked.
+/// The SVG at `address`, whose frames can be clicked. It is tall, so it is shown from its foot.
 pub fn graph(address: &str) -> String {
-    format!("<object type='image/svg+xml' data='{}' style='width: 100%'></object>", escaped(address))
+    format!(
+        "<div style='display: flex; flex-direction: column-reverse; max-height: 80vh; overflow: auto'>\
+         <object type='image/svg+xml' data='{}' style='width: 100%; flex: none'></object></div>",
+        escaped(address)
+    )
 }
 
 /// Under links, each with its name.
