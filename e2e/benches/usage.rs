@@ -6,14 +6,13 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tidepool_e2e::command::{cluster_tool, output};
 use tidepool_e2e::figures::{compare, median};
-use tidepool_e2e::{Chart, Namespace, example, paths};
+use tidepool_e2e::{Chart, Namespace, example, paths, wait};
 
 const SHEETS: usize = 30 * 144;
 
 /// Each run has a name of its own, and holds a driver's core and three of a worker's for a minute.
 fn write(namespace: &Namespace, runs: usize) -> Result<()> {
     let (folder, last) = (namespace.volume()?.join("v1/usage"), jiff::Timestamp::now().as_second() / 600 - 2);
-    std::fs::create_dir_all(&folder)?;
     for sheet in 0..SHEETS {
         let (start, own) = ((last - sheet as i64) * 600, || (sheet..runs).step_by(SHEETS));
         let line = |run, role, cores: f64| {
@@ -63,6 +62,8 @@ async fn main() -> Result<()> {
         namespace.apply(cluster).await?;
         namespace.cluster_is("etl", "History").await?;
         namespace.cluster_is("etl", "Ready").await?;
+        // The gateway makes the folder, which it must be able to write to.
+        wait::value("its first sheet", 60, async || namespace.tidepool("usage").await.map(Some)).await?;
         let mut figures = Vec::new();
         for runs in [10_000, 100_000] {
             write(namespace, runs)?;

@@ -1,23 +1,28 @@
 //! Timing a worker's start, for benchmarks.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::Namespace;
+use crate::{Namespace, wait};
 
 /// Makes `group` the cluster's only one, starts one worker and stops it. Returns the time from pod to registration.
 pub async fn start_one(namespace: &Namespace, cluster: &str, mut group: Value) -> Result<Duration> {
     group["min"] = json!(1);
     namespace.edit_cluster(cluster, json!({"workerGroups": [group]})).await?;
     let created = first_moment(async || Ok(!namespace.workers(cluster).await?.is_empty())).await?;
-    let registered =
-        first_moment(async || Ok(!namespace.registered_workers(cluster).await?.is_empty())).await?;
+    let created = SystemTime::now() - created.elapsed();
+    // The master's own word for when, since looking often would take the cores from the worker. A first heartbeat is 15 s away.
+    let registered = wait::value("the worker to register", 60, async || {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        Ok(namespace.registered_workers(cluster).await?.first().and_then(|it| it["lastheartbeat"].as_u64()))
+    })
+    .await?;
     group["min"] = json!(0);
     namespace.edit_cluster(cluster, json!({"workerGroups": [group]})).await?;
     namespace.settled_workers(cluster, 0).await?;
-    Ok(registered - created)
+    Ok((UNIX_EPOCH + Duration::from_millis(registered)).duration_since(created)?)
 }
 
 /// Polls faster than the tests do.

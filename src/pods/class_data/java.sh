@@ -16,11 +16,13 @@ fetch() {
 
 # An archive is for one order of jars, and a wildcard's differs from node to node. No JVM uses one behind other entries.
 in_order() {
-    local entry entries jar LC_ALL=C
+    local entry entries jar all LC_ALL=C
     IFS=: read -ra entries <<<"$1"
     for entry in "${entries[@]}"; do
         if [[ $entry == "$jars/*" ]]; then
-            for jar in "$jars"/*.jar; do [[ $path: == *":$jar:"* ]] || path+=:$jar; done
+            all=("$jars"/*.jar)
+            for jar in "${!all[@]}"; do [[ $path: != *":${all[jar]}:"* ]] || unset 'all[jar]'; done
+            path+=$(IFS=: && echo "${all[*]:+:}${all[*]}")
         elif [[ $path || $entry == "$jars"/* ]]; then
             path+=:$entry
         elif [[ -f $entry || $entry == *\* ]] || compgen -G "$entry/*" >/dev/null; then
@@ -36,7 +38,7 @@ case $main in
 *.launcher.Main)
     [[ ! $TIDEPOOL_CLASS_DATA || $* != *.deploy.worker.Worker\ * ]] || (fetch worker 1 &) &>/dev/null
     launcher=("$jars"/spark-launcher_*.jar)
-    [[ ! -f ${launcher[0]} ]] || set -- "${@/#"$jars/*"/${launcher[0]}:$jars/*}"
+    [[ ! -f ${launcher[0]} ]] || set -- "${@/#"$jars/*"/${launcher[0]}}"
     exec "$java" "$@"
     ;;
 *.Master) (nice -n 19 bash /etc/tidepool/archives.sh 9>&- &) ;;
