@@ -48,8 +48,8 @@ async fn start_cluster(namespace: &Namespace) -> Result<()> {
     client["spark.driver.memory"] = json!("512m");
     cluster["spec"]["speedUps"].take();
     // Too little for the archive for a job, which takes minutes.
-    cluster["spec"]["master"]["podTemplate"]["spec"]["containers"][0]["resources"]["limits"] =
-        json!({"memory": "1Gi"});
+    let containers = json!([{"name": "spark", "resources": {"limits": {"memory": "1Gi"}}}]);
+    cluster["spec"]["master"]["podTemplate"]["spec"]["containers"] = containers;
     namespace.apply(cluster).await?;
     namespace.class_data(CLUSTER, "worker").await?;
     namespace.reset(CLUSTER, 2).await

@@ -35,7 +35,7 @@ async fn status_dashboards_and_alerts_explain_a_real_job() -> Result<()> {
         status::explains_the_wait(namespace, &application, &worker).await?;
         status::works_for_a_user_who_may_only_list_clusters(namespace).await?;
         watch.until("runs an executor").await?;
-        prometheus.until(r#"rate(tidepool_jvm_uptime_seconds{role="executor"}[20s])"#).await?;
+        prometheus.until(r#"rate(tidepool_jvm_code_cache_used_bytes{role="executor"}[20s])"#).await?;
         monitoring::every_target_passes_promtool(&prometheus).await?;
         let alerts = wait::until("the alerts to see the wait, and nothing else", 30, async || {
             let mut active = monitoring::active_alerts(&prometheus).await?;
