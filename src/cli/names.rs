@@ -8,6 +8,7 @@ use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Resource, ResourceExt};
 
 use super::Scope;
+use crate::agent::watch::Id;
 use crate::api::application::Application;
 use crate::api::doors::WholeCluster;
 use crate::text::printable;
@@ -68,7 +69,8 @@ impl Reach {
             self.api::<Application>(&client),
         );
         let (clusters, jobs) = tokio::join!(self.clusters(&client), api.list(&params));
-        let clusters = if self.all_namespaces { clusters? } else { clusters.unwrap_or_default() };
+        let is_only_there = self.all_namespaces || name.parse::<Id>().is_err();
+        let clusters = if is_only_there { clusters? } else { clusters.unwrap_or_default() };
         let own =
             clusters.iter().filter(|it| it.name_any() == name).map(|it| (it.namespace(), it.name_any()));
         let jobs = jobs.into_iter().flatten().map(|it| (it.namespace(), it.spec.cluster));

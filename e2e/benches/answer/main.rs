@@ -13,12 +13,12 @@ use tidepool_testkit::merged;
 
 const CLUSTER: &str = "quickstart";
 const ROUNDS: usize = 5;
-const LONG_PAIRS: usize = 3;
+const LONG_PAIRS: usize = 2;
 const SMALL: &str = "
 rows = spark.sql('select id % 100 as key, sum(id) as total from range(0, 1000000, 1, 4) group by key').collect()
 assert len(rows) == 100 and sum(row.total for row in rows) == 499999500000";
 const LONG: &str = "
-for _ in range(10):
+for _ in range(7):
     keys = spark.range(0, 24_000_000, 1, 8).selectExpr('md5(string(id % 1000000)) as key', 'id')
     sums = keys.groupBy('key').sum('id').selectExpr('count(*)', 'sum(`sum(id)`)').first()
     assert tuple(sums) == (1_000_000, 287_999_988_000_000)";

@@ -77,10 +77,7 @@ pub async fn each_verb_works_or_names_the_missing_right(ours: &Team<'_>, theirs:
         ("top tpc/alpha", &[Err(PODS), Err(FORWARD), Ok("executor 0")]),
         ("top -A", &[Err(PODS); 3]),
         ("logs tpa/alpha --tail 900", &[Err(PODS), Ok("[driver] "), Ok("[0 stderr] ")]),
-        (
-            "logs --app skewed+load",
-            &[Err("no running application is named"), Err(FORWARD), Ok("[0 stderr] ")],
-        ),
+        ("logs --app skewed+load", &[Err(CLUSTERS), Err(FORWARD), Ok("[0 stderr] ")]),
         ("profile alpha --buffers --executor 0", &[Err(PODS), Err(FORWARD), Ok("DIRECT")]),
         ("ui alpha", &[Err("cannot get resource \"clusters\""), Err(FORWARD), Ok("http://127.0.0.1")]),
         ("simulate alpha", &[Err("cannot get resource \"clusters\""), Err(FORWARD), Ok("as they are")]),
