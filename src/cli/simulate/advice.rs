@@ -58,7 +58,6 @@ pub fn choices(tried: &[(Setup, Outcome)]) -> Vec<Choice> {
             a.cost.total_cmp(&b.cost).then(a.mean_delay_seconds.total_cmp(&b.mean_delay_seconds));
         by_figures.then(a.patch.len().cmp(&b.patch.len()))
     });
-    all.dedup_by(|later, first| later.current && first.current);
     let mut quickest = f64::INFINITY;
     all.retain_mut(|choice| {
         choice.beaten = choice.mean_delay_seconds >= quickest;
