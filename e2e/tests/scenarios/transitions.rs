@@ -88,6 +88,9 @@ fn edits(class: &str) -> Vec<(Value, Value)> {
         spec(json!({"networkPolicy": {"enabled": false}})),
         spec(json!({"networkPolicy": {"clients": [{"namespaceSelector": {}}]}})),
         spec(json!({"agent": {"enabled": false}})),
+        spec(json!({"podLabels": {"cost-centre": "42"}})),
+        spec(json!({"speedUps": {"classData": false}})),
+        spec(json!({"speedUps": {"firstExecutor": false, "backlog": false, "schedule": false}})),
         connect.clone(),
         bucket.clone(),
     ];
