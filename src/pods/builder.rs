@@ -21,7 +21,7 @@ const USER: i64 = 185;
 pub(super) const CONF_DIR: &str = "/etc/tidepool";
 pub const CONF_FILE: &str = "/etc/tidepool/spark.conf";
 /// Quick to start and small. These are for the daemons and the launcher, never for executors.
-const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC";
+const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:CICompilerCount=1 -XX:+UseSerialGC";
 /// Hadoop refuses a user with no name, and a JVM keeps no counters for one. The official images have the
 /// library that gives it one, but their entrypoint uses that only for Spark's own Kubernetes mode.
 const NAME_THE_USER: &str = "\

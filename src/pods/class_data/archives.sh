@@ -28,9 +28,9 @@ dump() {
 }
 
 needs worker 768
-# It takes itself for its master, which loads what a call needs and registers it nowhere.
+# It takes itself for its master, which loads what a call needs and registers it nowhere. By its own name no call would leave it.
 alone SPARK_DAEMON_JAVA_OPTS="$small -XX:DumpLoadedClassList=worker.list -Dspark.shuffle.service.enabled=true" timeout 600 \
-    "$bin/spark-class" org.apache.spark.deploy.worker.Worker --work-dir . --port 7099 spark://127.0.0.1:7099 &
+    "$bin/spark-class" org.apache.spark.deploy.worker.Worker --work-dir . --port 7099 spark://localhost:7099 &
 while kill -0 $! 2>/dev/null && ! grep -qsE 'RpcEndpointNotFoundException|ConnectException' log; do sleep 1; done
 sleep 1 && kill $! 2>/dev/null
 wait

@@ -54,9 +54,10 @@ if [[ ! $TIDEPOOL_CLASS_DATA ]]; then
     in_order "$2" || exit
     set -- -cp "${path#:}" -Dtidepool.practice "${@:3}"
 elif [[ $archive && $1 == -cp && "$* ${JAVA_TOOL_OPTIONS:-}" != *SharedArchiveFile* ]] && in_order "$2"; then
-    # Relocating the archive would copy all of it.
+    # Relocating the archive would copy all of it. Netty's events would start Flight Recorder, which no archive can hold.
     fetch $archive "$patience" && set -- -cp "${path#:}" -XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions \
-        -XX:SharedArchiveFile=$folder/$archive -XX:+VerifySharedSpaces -XX:ArchiveRelocationMode=0 "${@:3}"
+        -XX:SharedArchiveFile=$folder/$archive -XX:+VerifySharedSpaces -XX:ArchiveRelocationMode=0 \
+        -Dio.netty.jfr.enabled=false "${@:3}"
     # For its executors, once it has registered.
     [[ $archive == job ]] || (sleep 2 && fetch job 120 &)
 fi
