@@ -6,7 +6,7 @@ use tidepool_e2e::startup::{report, start_one};
 use tidepool_e2e::{Chart, Namespace, timed};
 use tidepool_testkit::merged;
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 15;
 const TARGET: f64 = 0.5;
 
 #[tokio::main]

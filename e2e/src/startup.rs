@@ -15,7 +15,7 @@ pub async fn start_one(namespace: &Namespace, cluster: &str, mut group: Value) -
     let created = SystemTime::now() - created.elapsed();
     // The master's own word for when, since looking often would take the cores from the worker. A first heartbeat is 15 s away.
     let registered = wait::value("the worker to register", 60, async || {
-        tokio::time::sleep(Duration::from_secs(2)).await;
+        tokio::time::sleep(Duration::from_secs(5)).await;
         Ok(namespace.registered_workers(cluster).await?.first().and_then(|it| it["lastheartbeat"].as_u64()))
     })
     .await?;

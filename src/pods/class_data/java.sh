@@ -39,10 +39,14 @@ case $main in
     [[ ! $TIDEPOOL_CLASS_DATA || $* != *.deploy.worker.Worker\ * ]] || (fetch worker 1 &) &>/dev/null
     launcher=("$jars"/spark-launcher_*.jar)
     [[ ! -f ${launcher[0]} ]] || set -- "${@/#"$jars/*"/${launcher[0]}}"
-    exec "$java" "$@"
+    exec "$java" -Xint "$@"
     ;;
 *.Master) (nice -n 19 bash /etc/tidepool/archives.sh 9>&- &) ;;
-*.Worker) archive=worker patience=1 ;;
+*.Worker)
+    archive=worker patience=1
+    # Only MLlib has a use for this module, and any incubator has Java check the whole graph of modules.
+    for argument; do shift && [[ $argument == --add-modules=jdk.incubator.vector ]] || set -- "$@" "$argument"; done
+    ;;
 *.SparkSubmit | *.DriverWrapper | *.CoarseGrainedExecutorBackend) archive=job patience=4 ;;
 esac
 # Only a worker starts further JVMs of Spark's.
