@@ -15,6 +15,10 @@ pub fn printable(text: &str, limit: usize) -> String {
     shown
 }
 
+pub(crate) fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
+}
+
 fn spell(c: char) -> impl Iterator<Item = char> {
     let acts = c.is_control()
         || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -112,14 +112,14 @@ pub(crate) fn notable(conditions: &[Condition]) -> impl Iterator<Item = (String,
         matches!(
             it.type_.parse(),
             Ok(ConditionType::Gateway | ConditionType::Connect | ConditionType::History)
-        ) || (it.type_.parse() == Ok(ConditionType::Ready) && it.status == "True")
+        )
     };
-    conditions.iter().filter(move |it| is_remarkable(it) || (is_door(it) && !it.message.is_empty())).map(
-        move |it| {
-            let not = if it.status == "True" || is_door(it) { "" } else { "Not " };
-            (format!("{not}{} ({})", it.type_, crate::text::printable(&it.reason, 64)), it.message.as_str())
-        },
-    )
+    let may_warn = |it: &Condition| it.type_.parse() == Ok(ConditionType::Ready) && it.status == "True";
+    let has_news = move |it: &Condition| (is_door(it) || may_warn(it)) && !it.message.is_empty();
+    conditions.iter().filter(move |it| is_remarkable(it) || has_news(it)).map(move |it| {
+        let not = if it.status == "True" || is_door(it) { "" } else { "Not " };
+        (format!("{not}{} ({})", it.type_, crate::text::printable(&it.reason, 64)), it.message.as_str())
+    })
 }
 
 impl ClusterStatus {

@@ -51,7 +51,7 @@ impl Args {
             let is_job =
                 name.as_str().starts_with("app-") || self.place.application(name.as_str()).await?.is_some();
             match is_job && !self.place.is_cluster(name.as_str()).await? {
-                true => self.application = Some(name.to_string()),
+                true => self.app = self.place.spark_id(Some(&name)).await?,
                 false => self.cluster = Some(name.to_string()),
             }
         }

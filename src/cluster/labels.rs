@@ -48,14 +48,17 @@ pub fn patch(labels: &Labels, dropped: &[String]) -> (Value, Value) {
 /// A pod that has `other` actions waits, since a delete may name its version.
 pub fn plan(state: &ClusterState, builder: &Builder, other: &[Action]) -> Vec<Action> {
     let (cluster, observed) = (state.cluster(), state.observed);
-    let action = |(pod, application): (&PodView, _)| {
-        let labels = wanted(builder, pod.queue.as_deref(), application);
-        let is_met = pod.passed.iter().map(|(key, value)| (key, value)).eq(&labels);
+    let usual = wanted(builder, None, None);
+    let action = |(pod, application): (&PodView, Option<_>)| {
+        let queue = pod.queue.as_deref().filter(|queue| *queue != builder.cluster.queue);
+        let own = (queue.is_some() || application.is_some()).then(|| wanted(builder, queue, application));
+        let labels = own.as_ref().unwrap_or(&usual);
+        let is_met = pod.passed.iter().map(|(key, value)| (key, value)).eq(labels);
         let is_free = || other.iter().all(|action| action.pod().is_none_or(|it| it.uid != pod.uid));
         (!is_met && !pod.deleting && is_free()).then(|| {
             let dropped =
                 pod.passed.iter().map(|(key, _)| key.clone()).filter(|key| !labels.contains_key(key));
-            Action::Pass { pod: pod.into(), dropped: dropped.collect(), labels }
+            Action::Pass { pod: pod.into(), dropped: dropped.collect(), labels: labels.clone() }
         })
     };
     let owned = observed.kubernetes.pods.iter().filter(|pod| pod.owner.as_ref() == Some(&cluster.uid));

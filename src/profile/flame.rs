@@ -10,7 +10,7 @@ use crate::agent::probe::{Stacks, waits_in};
 use crate::agent::watch::Role;
 use crate::cli::output::table;
 use crate::cli::units;
-use crate::text::printable;
+use crate::text::{printable, starts_with_any};
 
 const HOTTEST: usize = 10;
 const WHY_FORBIDDEN: &str = "\nPython's time is shown as [forbidden], since the node does not let the agent read its stacks. \
@@ -105,10 +105,9 @@ impl Flame {
 /// Makes a job's own code stand out. The shade tells neighbours apart, and stays the same from graph to graph.
 fn colour(frame: &str) -> Color {
     let shade = frame.bytes().fold(0, u8::wrapping_add) % 32;
-    let under = |packages: &[&str]| packages.iter().any(|package| frame.starts_with(package));
-    if under(&["org.apache.spark.", "org.sparkproject.", "io.netty.", "pyspark/", "py4j/"]) {
+    if starts_with_any(frame, &["org.apache.spark.", "org.sparkproject.", "io.netty.", "pyspark/", "py4j/"]) {
         Color::new(140 + shade, 185 + shade, 240)
-    } else if under(&["java.", "javax.", "jdk.", "sun.", "scala."]) {
+    } else if starts_with_any(frame, &["java.", "javax.", "jdk.", "sun.", "scala."]) {
         Color::new(155 + shade, 215, 150 + shade)
     } else {
         Color::new(255, 150 + shade, 60 + shade)

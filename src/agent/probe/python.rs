@@ -9,6 +9,7 @@ use py_spy::{Config, PythonSpy};
 
 use super::Tally;
 use crate::agent::watch::{Process, processes, python};
+use crate::text::starts_with_any;
 
 /// What stands for the stack of a process that the agent may not read.
 pub const FORBIDDEN: &str = "[forbidden]";
@@ -90,8 +91,10 @@ fn frame(path: &str, function: &str) -> String {
 
 /// `frames` has the running one first.
 fn is_idle(frames: &[String]) -> bool {
-    let among = |frame: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| frame.starts_with(prefix));
-    frames.iter().find(|frame| !among(frame, WAITING)).is_none_or(|frame| among(frame, LOOPS))
+    frames
+        .iter()
+        .find(|frame| !starts_with_any(frame, WAITING))
+        .is_none_or(|frame| starts_with_any(frame, LOOPS))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::stacks::pool_of;
-use crate::text::printable;
+use crate::text::{printable, starts_with_any};
 
 const MAX_POOLS: usize = 20;
 
@@ -57,8 +57,8 @@ pub struct Thread<'a> {
 
 impl Thread<'_> {
     pub fn is_idle(&self) -> bool {
-        let is_loop = |frame: &str| LOOPS.iter().any(|prefix| frame.starts_with(prefix));
-        let is_jdk = |frame: &&&str| ["java.", "jdk.", "sun."].iter().any(|prefix| frame.starts_with(prefix));
+        let is_loop = |frame: &str| starts_with_any(frame, LOOPS);
+        let is_jdk = |frame: &&&str| starts_with_any(frame, &["java.", "jdk.", "sun."]);
         self.frames.iter().any(|frame| IDLE.contains(frame))
             || self.place().is_none_or(is_loop)
             || self.frames.iter().find(|frame| !is_jdk(frame)).is_some_and(|frame| is_loop(frame))
@@ -74,9 +74,8 @@ pub fn waits_in<'a>(frames: &[&'a str]) -> Option<&'a str> {
     const WAITS: &[&str] =
         &["jdk.internal.misc.Unsafe.park", "java.lang.Object.wait", "java.lang.Thread.sleep"];
     const MACHINERY: &[&str] = &["java.util.concurrent.", "scala.concurrent.", "java.lang.Thread."];
-    let among = |frame: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| frame.starts_with(prefix));
-    frames.first().filter(|frame| among(frame, WAITS))?;
-    frames.iter().copied().find(|frame| !among(frame, WAITS) && !among(frame, MACHINERY))
+    frames.first().filter(|frame| starts_with_any(frame, WAITS))?;
+    frames.iter().copied().find(|frame| !starts_with_any(frame, WAITS) && !starts_with_any(frame, MACHINERY))
 }
 
 /// The threads in the output of `Thread.print`.

@@ -4,6 +4,7 @@ use crate::api::application::spark_mebibytes;
 use crate::api::quantity;
 use crate::api::spark_conf::SparkConf;
 use crate::cluster::desired::Desired;
+use crate::text::starts_with_any;
 
 /// Only a driver reads these, for itself and its executors.
 const OF_JOBS: &[&str] = &[
@@ -31,21 +32,18 @@ const OF_JOBS: &[&str] = &[
 const OF_DAEMONS: &[&str] =
     &["spark.deploy.", "spark.executor.logs.rolling.", "spark.master.ui.", "spark.worker."];
 
-fn is_among(key: &str, starts: &[&str]) -> bool {
-    starts.iter().any(|start| key.starts_with(start))
-}
-
 pub fn warning(desired: &Desired) -> Option<String> {
     let cluster = &desired.cluster;
     let named = |conf: &SparkConf, is_stray: fn(&str) -> bool| {
         let keys: Vec<_> = conf.keys().map(String::as_str).filter(|key| is_stray(key)).take(5).collect();
         (!keys.is_empty()).then(|| keys.join(", "))
     };
-    let of_jobs = named(&cluster.spark_conf, |key| is_among(key, OF_JOBS) && !is_among(key, OF_DAEMONS));
+    let of_jobs =
+        named(&cluster.spark_conf, |key| starts_with_any(key, OF_JOBS) && !starts_with_any(key, OF_DAEMONS));
     let of_jobs = of_jobs.map(|keys| {
         format!("spec.sparkConf is for the master and the workers, and never reaches a job: move {keys} to spec.client.sparkConf")
     });
-    let of_daemons = named(&cluster.client_conf, |key| is_among(key, OF_DAEMONS)).map(|keys| {
+    let of_daemons = named(&cluster.client_conf, |key| starts_with_any(key, OF_DAEMONS)).map(|keys| {
         format!("spec.client.sparkConf is for jobs, and never reaches the master or a worker: move {keys} to spec.sparkConf")
     });
     let connect = desired.doors.connect.iter().map(|it| ("connect", &it.server.conf));
