@@ -5,14 +5,16 @@ use serde_json::json;
 use tidepool_e2e::{Chart, Namespace, SPARK_3, SPARK_4, kubectl, timed};
 
 const CLUSTER: &str = "quickstart";
-/// Says which archives the JVMs of the driver's pod, and then of the worker's, have mapped.
+/// Says which archives the JVMs of the driver's pod, and then of the worker's, have mapped, and whether the worker has SQL's jar.
+/// Its sum goes through the worker's shuffle service.
 const JOB: &str = r#"
 from pyspark import SparkContext
 def mapped(_):
     import subprocess
-    return subprocess.getoutput("grep -hos 'classes/[a-z]*$' /proc/*/maps | sort -u").split()
+    sql = "grep -aos 'spark-[s]ql_' /proc/$(pgrep -of 'deploy.worker.[W]orker')/cmdline"
+    return subprocess.getoutput(f"grep -hos 'classes/[a-z]*$' /proc/*/maps | sort -u; {sql}").split()
 sc = SparkContext()
-print('SEEN', sc.range(100).sum(), mapped(0), sc.range(1, numSlices=1).flatMap(mapped).collect())
+print('SEEN', sc.range(100).repartition(2).sum(), mapped(0), sc.range(1, numSlices=1).flatMap(mapped).collect())
 "#;
 
 async fn job_sees(namespace: &Namespace, name: &str, expected: &str) -> Result<()> {
@@ -36,13 +38,20 @@ async fn every_jvm_starts_from_an_archive_and_a_damaged_one_only_costs_time() ->
             namespace.class_data(CLUSTER, "job").await?;
             job_sees(namespace, "whole", "['classes/job'] ['classes/job', 'classes/worker']").await?;
 
+            let sink = "-Dspark.metrics.conf.worker.sink.jmx.class=org.apache.spark.metrics.sink.JmxSink";
+            let mut group = namespace.cluster(CLUSTER).await?["spec"]["workerGroups"][0].take();
+            group["podTemplate"]["spec"]["containers"][0]["env"] = json!([{"name": "SPARK_WORKER_OPTS", "value": sink}]);
+            namespace.edit_cluster(CLUSTER, json!({"workerGroups": [group]})).await?;
+            namespace.reset(CLUSTER, 0).await?;
+            job_sees(namespace, "plug-in", "['classes/job'] ['classes/job', 'classes/worker', 'spark-sql_']").await?;
+
             let master = format!("{CLUSTER}-master-0");
             let damage = "cd /var/lib/spark/classes && ls -l && chmod u+w job worker && truncate --size 9M worker && \
                           dd if=/dev/urandom of=job bs=1M seek=20 count=1 conv=notrunc && cat /sys/fs/cgroup/memory.peak \
                           /sys/fs/cgroup/memory/memory.max_usage_in_bytes; test -w job";
             namespace.note(&namespace.exec(&master, &["sh", "-c", damage]).await?);
             namespace.reset(CLUSTER, 0).await?;
-            job_sees(namespace, "damaged", "[] []").await
+            job_sees(namespace, "damaged", "[] ['spark-sql_']").await
         })
         .await?;
     }

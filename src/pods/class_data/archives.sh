@@ -34,7 +34,11 @@ alone SPARK_DAEMON_JAVA_OPTS="$small -XX:DumpLoadedClassList=worker.list -Dspark
 while kill -0 $! 2>/dev/null && ! grep -qsE 'RpcEndpointNotFoundException|ConnectException' log; do sleep 1; done
 sleep 1 && kill $! 2>/dev/null
 wait
-dump worker
+if missing=$(grep -m 1 NoClassDefFoundError log); then
+    echo "No class-data archive for a worker: in this image it needs a jar that the archive would leave out: $missing"
+else
+    dump worker
+fi
 
 needs job 1280
 connect=()

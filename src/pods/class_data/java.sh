@@ -14,15 +14,28 @@ fetch() {
     [[ -e $folder/$1 ]] || timeout "$2" flock -o "$folder/$1.lock" bash -c "$(declare -f download); download $folder/$1" &>/dev/null
 }
 
+# Libraries of SQL, MLlib and other cluster managers. A worker would only open each, to look for files that none has.
+is_for_jobs() {
+    case $1 in
+    algebra_* | antlr* | arpack* | arrow-* | blas-* | breeze* | cats-* | datanucleus-* | datasketches-* | derby* | hive-* | icu4j-* | \
+        janino-* | JLargeArrays-* | JTransforms-* | kubernetes-* | lapack-* | libfb303-* | libthrift-* | netty-codec-*quic-* | \
+        orc-* | parquet-* | scala-compiler-* | spire* | vertx-* | spark-catalyst* | spark-connect* | spark-graphx* | spark-hive* | \
+        spark-kubernetes* | spark-mllib* | spark-pipelines* | spark-repl* | spark-sql* | spark-streaming* | spark-yarn*) ;;
+    *) return 1 ;;
+    esac
+}
+
 # An archive is for one order of jars, and a wildcard's differs from node to node. No JVM uses one behind other entries.
 in_order() {
-    local entry entries jar all LC_ALL=C
+    local entry entries jar named LC_ALL=C
     IFS=: read -ra entries <<<"$1"
     for entry in "${entries[@]}"; do
         if [[ $entry == "$jars/*" ]]; then
-            all=("$jars"/*.jar)
-            for jar in "${!all[@]}"; do [[ $path: != *":${all[jar]}:"* ]] || unset 'all[jar]'; done
-            path+=$(IFS=: && echo "${all[*]:+:}${all[*]}")
+            named=$path:
+            for jar in "$jars"/*.jar; do
+                [[ $named != *":$jar:"* ]] || continue
+                if [[ $archive == worker ]] && is_for_jobs "${jar##*/}"; then spared+=:$jar; else path+=:$jar; fi
+            done
         elif [[ $path || $entry == "$jars"/* ]]; then
             path+=:$entry
         elif [[ -f $entry || $entry == *\* ]] || compgen -G "$entry/*" >/dev/null; then
@@ -33,7 +46,7 @@ in_order() {
 }
 
 for main; do [[ $main != org.apache.spark.* ]] || break; done
-archive='' path=''
+archive='' path='' spared=''
 case $main in
 *.launcher.Main)
     [[ ! $TIDEPOOL_CLASS_DATA || $* != *.deploy.worker.Worker\ * ]] || (fetch worker 1 &) &>/dev/null
@@ -42,10 +55,13 @@ case $main in
     exec "$java" -Xint "$@"
     ;;
 *.Master) (nice -n 19 bash /etc/tidepool/archives.sh 9>&- &) ;;
-*.Worker)
+*.Worker | -XX:SharedArchiveFile=worker)
     archive=worker patience=1
     # Only MLlib has a use for this module, and any incubator has Java check the whole graph of modules.
-    for argument; do shift && [[ $argument == --add-modules=jdk.incubator.vector ]] || set -- "$@" "$argument"; done
+    for argument; do
+        shift
+        [[ $argument == --add-modules=jdk.incubator.vector ]] || set -- "$@" "$argument"
+    done
     ;;
 *.SparkSubmit | *.DriverWrapper | *.CoarseGrainedExecutorBackend) archive=job patience=4 ;;
 esac
@@ -58,6 +74,9 @@ if [[ ! $TIDEPOOL_CLASS_DATA ]]; then
     in_order "$2" || exit
     set -- -cp "${path#:}" -Dtidepool.practice "${@:3}"
 elif [[ $archive && $1 == -cp && "$* ${JAVA_TOOL_OPTIONS:-}" != *SharedArchiveFile* ]] && in_order "$2"; then
+    # A plug-in may need any jar.
+    settings="$(</etc/tidepool/spark.conf) ${SPARK_DAEMON_JAVA_OPTS:-} ${SPARK_WORKER_OPTS:-} ${JAVA_TOOL_OPTIONS:-}"
+    [[ ! $settings =~ [[:alnum:]]\.[[:upper:]]|-javaagent ]] || path+=$spared
     # Relocating the archive would copy all of it. Netty's events would start Flight Recorder, which no archive can hold.
     fetch $archive "$patience" && set -- -cp "${path#:}" -XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions \
         -XX:SharedArchiveFile=$folder/$archive -XX:+VerifySharedSpaces -XX:ArchiveRelocationMode=0 \
