@@ -19,12 +19,12 @@ pub fn cluster(max: u32) -> Result<Value> {
     Ok(cluster)
 }
 
-/// `work` is Python that has `spark`, and checks its own answer.
+/// `work` is Python that has `spark`, and checks its own answer. The marks are one write, or Spark's log could land among them.
 pub fn script(work: &str) -> String {
     format!(
         "import time\nmarks = [time.time()]\nfrom pyspark.sql import SparkSession\n\
          spark = SparkSession.builder.getOrCreate()\nmarks.append(time.time())\n{work}\n\
-         print('MARKS', marks + [time.time()], flush=True)\nspark.stop()\n"
+         print(f'MARKS {{marks + [time.time()]}}\\n', end='', flush=True)\nspark.stop()\n"
     )
 }
 
