@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::names;
 use super::valid::Invalid;
+use crate::text::starts_with_any;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -35,9 +36,7 @@ pub fn check(written: &Labels) -> Result<Labels, Invalid> {
     for (key, value) in written {
         let problem = match () {
             () if written.len() > MOST => &format!("is one of more than {MOST}: remove some"),
-            () if TAKEN.iter().any(|taken| key.starts_with(taken)) => {
-                "may not be set, because pods are selected by it"
-            }
+            () if starts_with_any(key, TAKEN) => "may not be set, because pods are selected by it",
             () if is_key(key) && is_value(value) => continue,
             () => {
                 "a label's name and value are each up to 63 letters, digits, '-', '_' and '.', with a letter or a digit \

@@ -51,7 +51,7 @@ impl Args {
             let is_job =
                 name.as_str().starts_with("app-") || self.place.application(name.as_str()).await?.is_some();
             match is_job && !self.place.is_cluster(name.as_str()).await? {
-                true => self.app = self.place.spark_id(Some(&name)).await?,
+                true => (self.app, self.application) = (self.place.spark_id(Some(&name)).await?, None),
                 false => self.cluster = Some(name.to_string()),
             }
         }
