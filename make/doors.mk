@@ -12,12 +12,10 @@ e2e-doors-main: $(DOORS) images $(CACHE)/nginx/.done
 e2e-doors: $(DOORS) images $(CACHE)/nginx/.done $(CACHE)/seaweedfs/.done $(CACHE)/images/spark-4.0.1.tar ## Connect, the UI and the archive through every fault, or ONLY those so named (root, slow)
 	$(call e2e-test,doors,,--test-threads=1 $(ONLY))
 
-bench-connect: $(DOORS) ## Connect through the gateway and without it (root)
-	$(MAKE) images PROFILE=release IMAGE_TARGETS=stage-tidepool
+bench-connect: $(DOORS) release-images ## Connect through the gateway and without it (root)
 	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench connect
 
-bench-history: sandbox ## A job with history and without, 10,000 runs, and a log of 1 GB (root)
-	$(MAKE) images PROFILE=release IMAGE_TARGETS=stage-tidepool
+bench-history: sandbox release-images ## A job with history and without, 10,000 runs, and a log of 1 GB (root)
 	TIDEPOOL_BIN=$(CARGO_TARGET_DIR)/release/tidepool $(call in-sandbox) \
 		cargo bench --locked --profile dev --package tidepool-e2e --bench history
 

@@ -19,16 +19,13 @@ e2e-jvm: root packages stage-tidepool stage-probe $(CACHE)/jdk25/.done
 e2e-jvm-spark: sandbox images
 	$(call e2e-test,jvm_spark)
 
-# Memory is measured on a release build, so it gets an image of its own.
-bench-agent: sandbox
-	$(MAKE) images PROFILE=release IMAGE_TARGETS='stage-tidepool stage-probe'
+bench-agent: sandbox release-images
 	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench agent
 
 bench-calls: root packages stage-tidepool stage-probe $(CACHE)/jdk25/.done ## What a timed call costs (root)
 	TIDEPOOL_PROBE=$(STAGE)/opt/tidepool/probe.jar cargo bench --locked --profile dev --package tidepool-e2e --bench calls
 
-bench-profile: sandbox ## A job that is profiled whole, and one that is not (root, slow)
-	$(MAKE) images PROFILE=release IMAGE_TARGETS='stage-tidepool stage-probe'
+bench-profile: sandbox release-images ## A job that is profiled whole, and one that is not (root, slow)
 	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench profile
 
 $(CACHE)/jdk25/.done:

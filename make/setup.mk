@@ -20,7 +20,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 IMAGE := e2e/images/build.sh
 SHARED_IMAGES := $(CACHE)/images/pause.tar $(SPARK_VERSIONS:%=$(CACHE)/images/spark-%.tar)
 
-.PHONY: rust root packages sandbox-packages tools sandbox images
+.PHONY: rust root packages sandbox-packages tools sandbox images release-images
 
 rust:
 	@type -P cargo >/dev/null || { echo 'Rust is missing: cargo is not on the PATH. Install Rust 1.95 or later.' >&2; exit 1; }
@@ -49,6 +49,10 @@ sandbox: root packages tools $(CACHE)/runtime/.done
 	@cargo build --locked --package tidepool-e2e --bin sandbox
 
 images: root packages $(CACHE)/store stage $(CARGO_TARGET_DIR)/images/tidepool.tar
+
+# For benchmarks: our programs share the cores with what is timed, so they are built as users get them.
+release-images:
+	$(MAKE) images PROFILE=release IMAGE_TARGETS='stage-tidepool stage-probe'
 
 $(CACHE)/tools/.done:
 	@echo 'Fetching Kubernetes, Helm and Prometheus (once)'

@@ -41,10 +41,8 @@ e2e-images: sandbox images $(CACHE)/images/spark-4.0.1.tar ## Jobs and the agent
 e2e-faults: sandbox images ## Crashes, pauses and restarts under real Spark (root, slow)
 	$(call e2e-test,faults)
 
-# Our own programs share the cores with the worker, so they are built as users get them.
-bench-startup: sandbox
-	$(MAKE) images PROFILE=release IMAGE_TARGETS='stage-tidepool stage-probe'
+bench-startup: sandbox release-images
 	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench startup
 
-bench-answer: sandbox images $(CACHE)/connect-client/.done ## From submitting to the answer, beside Spark's own Kubernetes mode (root, slow)
+bench-answer: sandbox release-images $(CACHE)/connect-client/.done ## From submitting to the answer, beside Spark's own Kubernetes mode (root, slow)
 	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench answer

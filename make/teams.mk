@@ -10,8 +10,7 @@ e2e-teams: sandbox images ## Two teams' usage, progress and roles on real Spark 
 e2e-recipes: sandbox images $(CACHE)/seaweedfs/.done $(CACHE)/boto3/.done ## Each of examples/recipes (root, slow)
 	$(call e2e-test,teams,,recipes)
 
-bench-usage: sandbox ## tidepool usage over 30 days and 100,000 runs (root)
-	$(MAKE) images PROFILE=release IMAGE_TARGETS=stage-tidepool
+bench-usage: sandbox release-images ## tidepool usage over 30 days and 100,000 runs (root)
 	TIDEPOOL_BIN=$(CARGO_TARGET_DIR)/release/tidepool $(call in-sandbox) \
 		cargo bench --locked --profile dev --package tidepool-e2e --bench usage
 
