@@ -9,7 +9,7 @@ use crate::{example, wait};
 const SCRIPT: &str = "
 from pyspark import SparkContext
 pairs = SparkContext().range(100, numSlices=2).map(lambda n: (n % 2, n))
-print('ANSWER', sorted(pairs.reduceByKey(lambda a, b: a + b, 1).collect()))
+print(f'ANSWER {sorted(pairs.reduceByKey(lambda a, b: a + b, 1).collect())}')
 ";
 
 impl Namespace {

@@ -16,7 +16,7 @@ const WAITS: &str = "
 import json, sys, time
 from pyspark import SparkContext
 from module import triple
-print('RESULT', json.dumps([SparkContext().range(4, numSlices=1).map(triple).sum(), sys.argv[1:]]), flush=True)
+print(f'RESULT {json.dumps([SparkContext().range(4, numSlices=1).map(triple).sum(), sys.argv[1:]])}', flush=True)
 time.sleep(600)
 ";
 const RAISES: &str = "print('before')\nraise KeyError('no such <row>')";

@@ -17,12 +17,12 @@ const SKEWED: &str = "
 import time
 from pyspark.sql import SparkSession
 spark = SparkSession.builder.appName('skewed load').config('spark.dynamicAllocation.enabled', False).config('spark.cores.max', 9).getOrCreate()
-print('SUM', spark.sparkContext.range(4, numSlices=4).map(lambda n: time.sleep(180 * (n == 3)) or n).sum())
+print(f'SUM {spark.sparkContext.range(4, numSlices=4).map(lambda n: time.sleep(180 * (n == 3)) or n).sum()}')
 ";
 const EVEN: &str = "
 import time
 from pyspark import SparkContext
-print('SUM', SparkContext().range(170, numSlices=170).map(lambda n: time.sleep(2) or n).sum())
+print(f'SUM {SparkContext().range(170, numSlices=170).map(lambda n: time.sleep(2) or n).sum()}')
 ";
 
 /// Its queue, its cluster and its job all have its `name`.
