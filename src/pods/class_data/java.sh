@@ -49,7 +49,10 @@ for main; do [[ $main != org.apache.spark.* ]] || break; done
 archive='' path='' spared=''
 case $main in
 *.launcher.Main)
-    [[ ! $TIDEPOOL_CLASS_DATA || $* != *.deploy.worker.Worker\ * ]] || (fetch worker 1 &) &>/dev/null
+    case ${TIDEPOOL_CLASS_DATA:+$*} in
+    *.deploy.worker.Worker\ *) (fetch worker 1 &) &>/dev/null ;;
+    *.deploy.SparkSubmit\ *) (fetch job 4 &) &>/dev/null ;;
+    esac
     launcher=("$jars"/spark-launcher_*.jar)
     [[ ! -f ${launcher[0]} ]] || set -- "${@/#"$jars/*"/${launcher[0]}}"
     exec "$java" -Xint "$@"
@@ -75,7 +78,7 @@ if [[ ! $TIDEPOOL_CLASS_DATA ]]; then
     set -- -cp "${path#:}" -Dtidepool.practice "${@:3}"
 elif [[ $archive && $1 == -cp && "$* ${JAVA_TOOL_OPTIONS:-}" != *SharedArchiveFile* ]] && in_order "$2"; then
     # A plug-in may need any jar.
-    settings="$(</etc/tidepool/spark.conf) ${SPARK_DAEMON_JAVA_OPTS:-} ${SPARK_WORKER_OPTS:-} ${JAVA_TOOL_OPTIONS:-}"
+    settings=${spared:+"$(</etc/tidepool/spark.conf) ${SPARK_DAEMON_JAVA_OPTS:-} ${SPARK_WORKER_OPTS:-} ${JAVA_TOOL_OPTIONS:-}"}
     [[ ! $settings =~ [[:alnum:]]\.[[:upper:]]|-javaagent ]] || path+=$spared
     # Relocating the archive would copy all of it. Netty's events would start Flight Recorder, which no archive can hold.
     fetch $archive "$patience" && set -- -cp "${path#:}" -XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions \

@@ -1,5 +1,7 @@
 """Does a little of what most jobs do, so that the JVM lists the classes that they load."""
 
+from urllib.request import urlopen
+
 from pyspark.sql import SparkSession
 
 spark = SparkSession.builder.getOrCreate()
@@ -21,4 +23,9 @@ for query in (
     spark.sql(query).collect()
 spark.createDataFrame([(1, "a")], "id int, name string").union(rows.select("id", "name")).distinct().show()
 spark.sparkContext.range(9).map(lambda n: (n % 2, n)).reduceByKey(max).collect()
+# What the operator asks every driver.
+ui, name = spark.sparkContext.uiWebUrl, spark.sparkContext.applicationId
+for question in ("stages?status=complete", "environment", "allexecutors"):
+    urlopen(f"{ui}/api/v1/applications/{name}/{question}").read()
+urlopen(f"{ui}/metrics/json/").read()
 spark.stop()
