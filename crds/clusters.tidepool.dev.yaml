@@ -539,6 +539,10 @@ spec:
                     default: true
                     description: Start an Application's first executor with its Spark context, not with its first task.
                     type: boolean
+                  lateJit:
+                    default: true
+                    description: Have drivers and executors wait for ten times as many calls before they optimise a method. Changing it replaces the pods.
+                    type: boolean
                   schedule:
                     default: true
                     description: Start workers ahead of a scheduled Application, as many as its last run began with.

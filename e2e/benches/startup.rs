@@ -18,7 +18,7 @@ async fn main() -> Result<()> {
     let (mut ours, mut stock) = (Vec::new(), Vec::new());
     Namespace::scope("startup", async |namespace| {
         let cluster = merged(timed::cluster(1)?, json!({"spec": {"autoscaler": {"window": "1s"}}}));
-        let plain = json!({"metadata": {"name": "stock"}, "spec": {"speedUps": {"classData": false}}});
+        let plain = json!({"metadata": {"name": "stock"}, "spec": {"speedUps": {"classData": false, "lateJit": false}}});
         namespace.apply(merged(cluster.clone(), plain)).await?;
         namespace.apply(&cluster).await?;
         namespace.class_data("quickstart", "job").await?;

@@ -256,6 +256,9 @@ impl<'a> Builder<'a> {
         if self.doors.speed_ups.class_data {
             pod.use_class_data(self.cluster, role);
         }
+        if self.doors.speed_ups.late_jit && role != Role::Master {
+            pod.optimise_late();
+        }
     }
 
     pub fn selector(&self, role: Role) -> BTreeMap<String, String> {

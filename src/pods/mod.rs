@@ -9,6 +9,7 @@ mod driver;
 mod exception;
 pub mod gateway;
 mod intent;
+mod jit;
 mod mempool;
 mod scratch;
 mod view;

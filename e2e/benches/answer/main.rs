@@ -104,7 +104,7 @@ async fn small(namespace: &Namespace) -> Result<bool> {
 }
 
 async fn long(namespace: &Namespace) -> Result<bool> {
-    let off = json!({"classData": false, "firstExecutor": false, "backlog": false, "schedule": false});
+    let off = json!({"classData": false, "lateJit": false, "firstExecutor": false, "backlog": false, "schedule": false});
     let plain = json!({"metadata": {"name": "plain"}, "spec": {"speedUps": off}});
     namespace.apply(merged(timed::cluster(1)?, plain)).await?;
     namespace.cluster_is("plain", "Ready").await?;

@@ -90,6 +90,7 @@ fn edits(class: &str) -> Vec<(Value, Value)> {
         spec(json!({"agent": {"enabled": false}})),
         spec(json!({"podLabels": {"cost-centre": "42"}})),
         spec(json!({"speedUps": {"classData": false}})),
+        spec(json!({"speedUps": {"lateJit": false}})),
         spec(json!({"speedUps": {"firstExecutor": false, "backlog": false, "schedule": false}})),
         connect.clone(),
         bucket.clone(),

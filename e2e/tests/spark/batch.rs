@@ -7,6 +7,7 @@ use tidepool_e2e::command::run;
 use tidepool_e2e::{Chart, Namespace, SPARK_3, SPARK_4, example, helm, kubectl, wait};
 
 const SECRET: &str = "5ec2e7-f0r-the-te5t";
+const LATE_JIT: &str = "JAVA_TOOL_OPTIONS=-XX:Tier4InvocationThreshold=50000 ";
 const TOTALS: &str = "Totals: [(0, 166666833333), (1, 166666166667), (2, 166666500000)]";
 
 #[tokio::test]
@@ -47,8 +48,9 @@ async fn from_zero_to_zero(namespace: &Namespace, image: &str) -> Result<()> {
     let mut job = example::load("batch/job.yaml")?;
     job[1]["spec"]["schedule"].take();
     namespace.apply(example::list(job)).await?;
-    wait::until("an executor to run", 180, async || {
-        Ok(run("ps", &["-eww", "-o", "args"]).await?.contains("CoarseGrainedExecutorBackend"))
+    wait::until("an executor to run, with the later JIT", 180, async || {
+        let all = run("ps", &["axeww", "-o", "args"]).await?;
+        Ok(all.lines().any(|line| line.contains("CoarseGrainedExecutorBackend") && line.contains(LATE_JIT)))
     })
     .await?;
     the_secret_shows_nowhere(namespace).await?;

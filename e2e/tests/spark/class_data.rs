@@ -14,7 +14,7 @@ def mapped(_):
     sql = "grep -aos 'spark-[s]ql_' /proc/$(pgrep -of 'deploy.worker.[W]orker')/cmdline"
     return subprocess.getoutput(f"grep -hos 'classes/[a-z]*$' /proc/*/maps | sort -u; {sql}").split()
 sc = SparkContext()
-print('SEEN', sc.range(100).repartition(2).sum(), mapped(0), sc.range(1, numSlices=1).flatMap(mapped).collect())
+print(f'SEEN {sc.range(100).repartition(2).sum()} {mapped(0)} {sc.range(1, numSlices=1).flatMap(mapped).collect()}\n', end='')
 "#;
 
 async fn job_sees(namespace: &Namespace, name: &str, expected: &str) -> Result<()> {
@@ -34,12 +34,16 @@ async fn every_jvm_starts_from_an_archive_and_a_damaged_one_only_costs_time() ->
             kubectl(&["label", "namespace", &namespace.name, restricted]).await?;
             let mut cluster = timed::cluster(1)?;
             cluster["spec"]["image"] = json!(image);
+            cluster["spec"]["speedUps"] = json!({"lateJit": image == SPARK_4});
             namespace.apply(cluster).await?;
             namespace.class_data(CLUSTER, "job").await?;
             job_sees(namespace, "whole", "['classes/job'] ['classes/job', 'classes/worker']").await?;
+            let (_, log) = namespace.ended_application("whole").await?;
+            ensure!(log.contains("-XX:Tier4") == (image == SPARK_4), "lateJit was not heeded: {log}");
 
             let sink = "-Dspark.metrics.conf.worker.sink.jmx.class=org.apache.spark.metrics.sink.JmxSink";
-            let mut group = namespace.cluster(CLUSTER).await?["spec"]["workerGroups"][0].take();
+            let plain = namespace.cluster(CLUSTER).await?["spec"]["workerGroups"][0].take();
+            let mut group = plain.clone();
             group["podTemplate"]["spec"]["containers"][0]["env"] = json!([{"name": "SPARK_WORKER_OPTS", "value": sink}]);
             namespace.edit_cluster(CLUSTER, json!({"workerGroups": [group]})).await?;
             namespace.reset(CLUSTER, 0).await?;
@@ -50,8 +54,9 @@ async fn every_jvm_starts_from_an_archive_and_a_damaged_one_only_costs_time() ->
                           dd if=/dev/urandom of=job bs=1M seek=20 count=1 conv=notrunc && cat /sys/fs/cgroup/memory.peak \
                           /sys/fs/cgroup/memory/memory.max_usage_in_bytes; test -w job";
             namespace.note(&namespace.exec(&master, &["sh", "-c", damage]).await?);
+            namespace.edit_cluster(CLUSTER, json!({"workerGroups": [plain]})).await?;
             namespace.reset(CLUSTER, 0).await?;
-            job_sees(namespace, "damaged", "[] ['spark-sql_']").await
+            job_sees(namespace, "damaged", "[] []").await
         })
         .await?;
     }

@@ -48,7 +48,7 @@ impl WholeCluster {
         Cluster { metadata, spec: self.spec.released.clone(), status: None }
     }
 
-    /// A pod hears of the archive and of class data only at its start, so turning either on or off counts as a restart.
+    /// A pod hears of the archive, class data and the JIT only at its start, so turning one on or off counts as a restart.
     fn restart(&self) -> Option<String> {
         let doors = &self.spec.doors;
         let written = self.metadata.annotations.as_ref().and_then(|all| all.get(names::RESTARTED_AT));
@@ -56,6 +56,7 @@ impl WholeCluster {
             written.map(String::as_str),
             doors.history.as_ref().map(|_| "+history"),
             doors.speed_ups.filter(|it| !it.class_data).map(|_| "-classData"),
+            doors.speed_ups.filter(|it| !it.late_jit).map(|_| "-lateJit"),
         ];
         parts.iter().any(Option::is_some).then(|| parts.into_iter().flatten().collect())
     }

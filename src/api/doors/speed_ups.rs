@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub struct SpeedUps {
     /// Start JVMs from class-data archives that the master makes. It needs the agent. Changing it replaces the pods.
     pub class_data: bool,
+    /// Have drivers and executors wait for ten times as many calls before they optimise a method. Changing it replaces the pods.
+    pub late_jit: bool,
     /// Start an Application's first executor with its Spark context, not with its first task.
     pub first_executor: bool,
     /// Grow for all of a driver's waiting tasks at once, ahead of what Spark asks for.
@@ -17,7 +19,8 @@ pub struct SpeedUps {
 }
 
 impl SpeedUps {
-    pub const ALL: Self = Self { class_data: true, first_executor: true, backlog: true, schedule: true };
+    pub const ALL: Self =
+        Self { class_data: true, late_jit: true, first_executor: true, backlog: true, schedule: true };
 }
 
 impl Default for SpeedUps {
