@@ -15,7 +15,7 @@ pub struct Launch {
 
 impl Launch {
     /// `make e2e-replay` measures `driver` and `executor`. Spark and the operator each take a second to see a backlog.
-    pub const MEASURED: Self = Self { driver: 6, backlog: 2, executor: 7, stop: 2 };
+    pub const MEASURED: Self = Self { driver: 4, backlog: 2, executor: 5, stop: 2 };
     /// And a worker's start, on a node that has its image.
-    pub const MEASURED_STARTUP: u64 = 3;
+    pub const MEASURED_STARTUP: u64 = 2;
 }

@@ -45,13 +45,13 @@ pub struct Args {
     /// For demand: idle workers that are always kept [default: 0]
     #[arg(long, value_name = "N", value_delimiter = ',')]
     min_free_workers: Vec<u32>,
-    /// How long a worker takes from created to usable. Add a new node's time if it usually waits for one [default: 3s, or as recorded]
+    /// How long a worker takes from created to usable. Add a new node's time if it usually waits for one [default: 2s, or as recorded]
     #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
     startup: Option<Duration>,
-    /// How long a job takes from its arrival until it registers with the master [default: 6s]
+    /// How long a job takes from its arrival until it registers with the master [default: 4s]
     #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
     driver_startup: Option<Duration>,
-    /// How long an executor takes to run its first task [default: 7s]
+    /// How long an executor takes to run its first task [default: 5s]
     #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
     executor_startup: Option<Duration>,
     /// Draw need and workers over time
