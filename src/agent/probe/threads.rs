@@ -9,6 +9,8 @@ use crate::text::{printable, starts_with_any};
 
 const MAX_POOLS: usize = 20;
 
+/// A task is at work wherever it waits: Spark 4 waits for Python on a selector, as an idle server does.
+const TASK: &str = "org.apache.spark.executor.Executor$TaskRunner.run";
 /// Frames under which a thread waits for work, and not in the course of any.
 const IDLE: &[&str] = &[
     "java.util.concurrent.ThreadPoolExecutor.getTask",
@@ -57,6 +59,9 @@ pub struct Thread<'a> {
 
 impl Thread<'_> {
     pub fn is_idle(&self) -> bool {
+        if self.frames.contains(&TASK) {
+            return false;
+        }
         let is_loop = |frame: &str| starts_with_any(frame, LOOPS);
         let is_jdk = |frame: &&&str| starts_with_any(frame, &["java.", "jdk.", "sun."]);
         self.frames.iter().any(|frame| IDLE.contains(frame))
@@ -150,6 +155,14 @@ mod tests {
             };
             assert_eq!(pools(&busy)[0], pool);
         }
+    }
+
+    #[test]
+    fn a_selector_is_idle_unless_a_task_waits_on_it() {
+        let selects_in =
+            |caller| Thread { name: "a", frames: vec!["sun.nio.ch.SelectorImpl.select", caller] };
+        assert!(selects_in("io.netty.channel.nio.NioEventLoop.run").is_idle());
+        assert!(!selects_in(TASK).is_idle());
     }
 
     proptest! {
