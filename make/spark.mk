@@ -47,7 +47,7 @@ e2e-faults: sandbox images ## Crashes, pauses and restarts under real Spark (roo
 	$(call e2e-test,faults)
 
 bench-startup: sandbox release-images
-	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench startup
+	$(beside-release) $(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench startup
 
 bench-answer: sandbox release-images $(CACHE)/connect-client/.done ## From submitting to the answer, beside Spark's own Kubernetes mode (root, slow)
-	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench answer
+	$(beside-release) $(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench answer

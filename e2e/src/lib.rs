@@ -10,6 +10,7 @@ pub mod http;
 pub mod namespace;
 pub mod operator;
 pub mod paths;
+pub mod released;
 pub mod s3;
 pub mod sandbox;
 pub mod simulated;

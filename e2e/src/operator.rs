@@ -38,18 +38,27 @@ impl Chart {
     }
 
     pub async fn install_from(chart: &Path, values: Value) -> Result<()> {
+        Self::install_as("tidepool", Self::NAMESPACE, chart, values).await
+    }
+
+    pub(crate) async fn install_as(
+        release: &str,
+        namespace: &str,
+        chart: &Path,
+        values: Value,
+    ) -> Result<()> {
         let (repository, tag) = TIDEPOOL_IMAGE.split_once(':').context("the image has no tag")?;
         let image = tempfile::NamedTempFile::new()?;
         fs::write(&image, serde_json::json!({"image": {"repository": repository, "tag": tag}}).to_string())?;
         let mut command = cluster_tool("helm")?;
-        command.args(["upgrade", "--install", "tidepool"]).arg(chart);
-        command.args(["--namespace", Self::NAMESPACE, "--create-namespace", "--wait"]);
+        command.args(["upgrade", "--install", release]).arg(chart);
+        command.args(["--namespace", namespace, "--create-namespace", "--wait"]);
         command.arg(format!("--timeout={}s", 120 * wait::patience()));
         command.arg("--values").arg(image.path()).args(["--values", "-"]);
         if let Err(error) = output(&mut command, &values.to_string()).await {
             let logs = ["logs", "--selector=app.kubernetes.io/name=tidepool", "--tail=30"];
             for args in [&["get", "pods"][..], &["events"], &logs] {
-                let shown = kubectl(&[&["--namespace", Self::NAMESPACE], args].concat()).await;
+                let shown = kubectl(&[&["--namespace", namespace], args].concat()).await;
                 eprintln!("{}", shown.unwrap_or_else(|error| error.to_string()));
             }
             return Err(error);

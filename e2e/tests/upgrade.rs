@@ -3,7 +3,6 @@
 //! they cannot change with the code.
 
 use std::collections::BTreeMap;
-use std::env;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -11,10 +10,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use tidepool_e2e::command::run;
 use tidepool_e2e::namespace::pod_ip;
 use tidepool_e2e::operator::OPERATOR_PODS;
-use tidepool_e2e::{Chart, Driver, Namespace, TIDEPOOL_IMAGE, example, http, wait};
+use tidepool_e2e::{Chart, Driver, Namespace, TIDEPOOL_IMAGE, example, http, released, wait};
 use tidepool_testkit::merged;
 
 const CLUSTER: &str = "shared";
@@ -187,10 +185,7 @@ async fn replace_the_gateway(namespace: &Namespace) -> Result<()> {
 }
 
 async fn install_the_release() -> Result<()> {
-    let folder = env::var("TIDEPOOL_RELEASED").context("run `make e2e-upgrade`")?;
-    run("ctr", &["--namespace", "k8s.io", "images", "import", &format!("{folder}/image.tar")]).await?;
-    let chart = format!("{folder}/source/charts/tidepool");
-    Chart::install_from(chart.as_ref(), json!({"image": {"tag": "released"}})).await
+    Chart::install_from(&released::import().await?, json!({"image": {"tag": released::TAG}})).await
 }
 
 /// Drains a busy worker, and waits for its replacement, which is the last thing that its intent records.

@@ -1,17 +1,19 @@
 //! A fleet that grows from a tenth of its size to the whole, and is measured at rest and under new demand.
 
-use crate::measure::{Report, cpu_seconds, percentile, quiet, rss_mib, writes};
-use crate::{spec, world};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
 use futures::{StreamExt, stream};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
 use kube::Resource;
 use kube::api::{ObjectMeta, PostParams};
-use std::ops::Range;
-use std::time::{Duration, Instant};
 use tidepool_e2e::Daemon;
 use tidepool_e2e::simulated::model::App;
 use tidepool_e2e::simulated::{Operator, World};
+
+use crate::measure::{Report, cpu_seconds, percentile, quiet, rss_mib, writes};
+use crate::{create_cluster, spec, world};
 
 const WORKERS: usize = 10;
 const REST: Duration = Duration::from_secs(20);
@@ -51,7 +53,7 @@ pub async fn run(clusters: usize, report: &mut Report) {
 async fn grow(world: &World, operator: &Operator, new: Range<usize>, report: &mut Report) -> Cost {
     let (start, cpu) = (Instant::now(), cpu_seconds(operator));
     let bring_up = async |n| {
-        world.apply(&name(n), spec(WORKERS, 2 * WORKERS)).await;
+        create_cluster(world, &name(n), spec(WORKERS, 2 * WORKERS)).await;
         start_master(world, &name(n)).await;
         world.until_workers(&name(n), WORKERS).await;
         if n % 100 == 99 {

@@ -16,7 +16,7 @@ pub async fn run(count: usize, report: &mut Report) {
     let operator = world.operator_for_all(&[]).await;
     let mut spec = crate::spec(0, count / 32 + 1);
     spec["workerGroups"][0] = merged(spec["workerGroups"][0].clone(), json!({"cores": 32, "memory": "32Gi"}));
-    world.apply("etl", spec).await;
+    crate::create_cluster(&world, "etl", spec).await;
     world.until("the cluster is ready", || world.is("etl", "Ready")).await;
     quiet(&world.client).await;
 

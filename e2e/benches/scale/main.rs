@@ -7,9 +7,10 @@ mod jobs;
 mod measure;
 mod small;
 
+use std::process::ExitCode;
+
 use measure::Report;
 use serde_json::{Value, json};
-use std::process::ExitCode;
 use tidepool_e2e::Daemon;
 use tidepool_e2e::simulated::{SELF_SCHEDULED, World};
 
@@ -21,6 +22,11 @@ fn spec(min: usize, max: usize) -> Value {
         "master": {"podTemplate": template},
         "workerGroups": [{"min": min, "max": max, "podTemplate": template}],
     })
+}
+
+async fn create_cluster(world: &World, name: &str, spec: Value) {
+    world.use_real_size(name);
+    world.apply(name, spec).await;
 }
 
 async fn world(name: &str, nodes: usize) -> World {

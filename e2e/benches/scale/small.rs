@@ -1,16 +1,18 @@
 //! One team's installation: its footprint, a burst of demand, and Clusters that come and go.
 
-use crate::measure::{Report, percentile, quiet, rss_mib};
-use crate::{spec, world};
+use std::time::{Duration, Instant};
+
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::PostParams;
 use kube::{Api, Resource};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use std::time::{Duration, Instant};
 use tidepool_e2e::simulated::model::App;
 use tidepool_e2e::simulated::{Operator, World};
+
+use crate::measure::{Report, percentile, quiet, rss_mib};
+use crate::{create_cluster, spec, world};
 
 const UNRELATED: usize = 5000;
 
@@ -30,7 +32,7 @@ pub async fn footprint(report: &mut Report) {
     let operator = world.operator_for_all(&[]).await;
     let names: Vec<_> = (0..10).map(|n| format!("c{n}")).collect();
     for name in &names {
-        world.apply(name, spec(14, 14)).await;
+        create_cluster(&world, name, spec(14, 14)).await;
     }
     for name in &names {
         world.until_workers(name, 14).await;
@@ -86,7 +88,7 @@ pub async fn burst(report: &mut Report) {
     let mut seconds = Vec::new();
     for round in 0..10 {
         let name = format!("c{round}");
-        world.apply(&name, spec(0, 20)).await;
+        create_cluster(&world, &name, spec(0, 20)).await;
         world.until_workers(&name, 0).await;
         // The demand arrives at every tenth of the period in turn, the worst one included.
         let polls = world.polls(&name);
@@ -109,7 +111,7 @@ pub async fn churn(rounds: usize, report: &mut Report) {
     let round = async |n: usize| {
         // A new name each time, so that anything that is kept by name piles up.
         let name = format!("c{n}");
-        world.apply(&name, spec(1, 1)).await;
+        create_cluster(&world, &name, spec(1, 1)).await;
         world.until_workers(&name, 1).await;
         world.delete(&name).await;
         world.until("it is gone", || world.cluster(&name).is_null() && world.pods(&name).is_empty()).await;

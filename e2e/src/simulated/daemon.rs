@@ -1,20 +1,22 @@
 //! The process in a pod's `spark` container: the model, served over HTTP at the pod's address.
 
-use super::World;
-use super::model::{Reply, Spark};
-use super::state::{Shared, State, next_address};
+use std::convert::Infallible;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
 use axum::body::Body;
 use axum::http::{Method, Uri};
 use axum::response::Response;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use std::convert::Infallible;
-use std::net::Ipv4Addr;
-use std::sync::Arc;
-use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
+
+use super::model::{Reply, Spark};
+use super::state::{Shared, State, next_address};
+use super::{World, real_size};
 
 /// How a master misbehaves.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,6 +38,7 @@ pub enum Fault {
 pub struct Site {
     pub spark: Spark,
     pub fault: Fault,
+    pub has_real_size: bool,
     pub polls: u64,
     pub masters: u32,
     pub most_masters: u32,
@@ -44,6 +47,11 @@ pub struct Site {
 impl World {
     pub fn set_fault(&self, cluster: &str, fault: Fault) {
         self.state.site(cluster).with(|site| site.fault = fault);
+    }
+
+    /// From now on its master's replies are as large as a real one's that has run 200 applications.
+    pub fn use_real_size(&self, cluster: &str) {
+        self.state.site(cluster).with(|site| site.has_real_size = true);
     }
 
     /// How often the master has been asked for `/json/`.
@@ -154,7 +162,11 @@ async fn answer(
                 if site.fault != Fault::None {
                     return site.fault.clone();
                 }
-                site.spark.ask_master(method.as_str(), target)
+                let mut reply = site.spark.ask_master(method.as_str(), target);
+                if let Some(reply) = reply.as_mut().filter(|_| site.has_real_size) {
+                    reply.body = real_size::pad(target, &reply.body);
+                }
+                reply
             }
         };
         reply.map_or(Fault::Silent, Fault::Says)

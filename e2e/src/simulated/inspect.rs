@@ -1,17 +1,19 @@
 //! What a test can see of its world, and ways to wait for it.
 
-use super::state::State;
-use super::{Proxy, World, condition};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{DynamicObject, ListParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+use super::state::State;
+use super::{Proxy, World, condition};
+
+const TIMEOUT: Duration = Duration::from_secs(90);
 const GLANCE: Duration = Duration::from_millis(50);
 
 /// The value of the label `tidepool.dev/<key>`, or nothing.
@@ -110,7 +112,7 @@ impl World {
     pub async fn eventually(&self, what: &str, mut is_so: impl AsyncFnMut() -> bool) {
         let start = Instant::now();
         while !is_so().await {
-            assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} in vain until {what}");
+            assert!(start.elapsed() < TIMEOUT, "waited {TIMEOUT:?} in vain until {what}");
             tokio::time::sleep(GLANCE).await;
         }
         self.state.note(format!("TEST: {what}"));

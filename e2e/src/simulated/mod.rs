@@ -16,21 +16,22 @@ mod kubelet;
 mod nodes;
 mod operator;
 mod proxy;
+mod real_size;
 mod state;
+
+use std::sync::Arc;
 
 pub use daemon::Fault;
 pub use inspect::{label, pod_ip};
-pub use kubelet::{Fate, SELF_SCHEDULED};
-pub use operator::Operator;
-pub use proxy::{Proxy, Request};
-pub use tidepool_testkit::{condition, merged, model};
-
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
+pub use kubelet::{Fate, SELF_SCHEDULED};
+pub use operator::Operator;
+pub use proxy::{Proxy, Request};
 use serde_json::{Value, json};
 use state::State;
-use std::sync::Arc;
+pub use tidepool_testkit::{condition, merged, model};
 use tokio::sync::OnceCell;
 
 pub struct World {
