@@ -31,10 +31,9 @@ impl SparkPod {
 
     /// An init container and an emptyDir, because image volumes are not yet on in every supported Kubernetes.
     fn add_libraries(&mut self, config: &OperatorConfig) {
-        // It brings the launcher too, which Spark then need not wait for, and can do without.
-        let script =
-            format!("cp -R {LIBRARIES}/. /libraries; {} || true", launcher::install_command().join(" "));
-        let command = ["/bin/sh", "-ec", &script];
+        // It brings the launcher too, which Spark then need not wait for.
+        let command =
+            [launcher::install_command().as_slice(), &["libraries", LIBRARIES, "/libraries"]].concat();
         let Some(mut copy) = config.container(NAME, &command) else { return };
         copy.termination_message_policy = Some("FallbackToLogsOnError".into());
         copy.volume_mounts = Some(vec![mount(NAME, "/libraries")]);

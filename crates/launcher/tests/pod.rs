@@ -402,6 +402,24 @@ fn the_agent_is_started_again_after_a_kill_or_a_panic_and_not_after_it_has_chose
 }
 
 #[test]
+fn libraries_arrive_even_if_the_launcher_cannot_and_their_own_failure_is_an_error() {
+    let pod = Pod::daemon("");
+    fs::create_dir(pod.path("image")).unwrap();
+    fs::write(pod.path("image/pool.jar"), "classes").unwrap();
+    std::os::unix::fs::symlink("pool.jar", pod.path("image/alias.jar")).unwrap();
+    let copy = |to: &str| {
+        let arguments = ["install", "no/such/folder", "signal", "libraries", "image", to];
+        Command::new(LAUNCHER).args(arguments).current_dir(&pod.root).output().unwrap()
+    };
+    // Kubernetes may run an init container again.
+    assert!(copy(".").status.success() && copy(".").status.success());
+    assert_eq!(pod.read("pool.jar"), "classes");
+    assert_eq!(fs::read_link(pod.path("alias.jar")).unwrap(), PathBuf::from("pool.jar"));
+    let failed = copy("nowhere");
+    assert!(!failed.status.success() && text(&failed.stderr).contains("cannot copy image to nowhere"));
+}
+
+#[test]
 fn only_a_whole_archive_is_kept_and_a_silent_master_is_not_waited_for() {
     for (answer, is_kept) in
         [(Some("5\nwhole"), true), (Some("5\npart"), false), (Some(""), false), (None, false)]

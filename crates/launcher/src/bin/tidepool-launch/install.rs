@@ -1,4 +1,4 @@
-//! Copies the launcher to where the `spark` container waits for it.
+//! Copies the launcher, and a memory pool's libraries, to where the `spark` container finds them.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -13,6 +13,27 @@ pub fn install(delivery: Delivery) -> Result<()> {
     // Spark has nothing to wait for after a failure either.
     wake(Path::new(delivery.signal)).with_context(|| format!("cannot write {}", delivery.signal))?;
     copied
+}
+
+/// Spark runs without the launcher, so a failure here does not stop the container's other work.
+pub fn try_to_install(delivery: Delivery) {
+    if let Err(error) = install(delivery) {
+        eprintln!("Spark starts without the launcher: {error:#}");
+    }
+}
+
+/// Copies a folder that has no folders in it. A link stays one, or a process could load one library twice.
+pub fn copy_files(from: &Path, to: &Path) -> Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let copy = to.join(entry.file_name());
+        if !entry.file_type()?.is_symlink() {
+            fs::copy(entry.path(), copy)?;
+        } else if !copy.is_symlink() {
+            std::os::unix::fs::symlink(fs::read_link(entry.path())?, copy)?;
+        }
+    }
+    Ok(())
 }
 
 /// The launcher appears last and whole, since the `spark` container may look at any moment.

@@ -42,11 +42,13 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
         ["run", plan_file, arguments @ ..] => return run(plan_file, arguments),
         ["install", folder, signal] => install::install(Delivery { folder, signal })?,
         ["install", folder, signal, "agent", program, arguments @ ..] => {
-            // Spark runs without the launcher, and should still be watched.
-            if let Err(error) = install::install(Delivery { folder, signal }) {
-                eprintln!("Spark starts without the launcher: {error:#}");
-            }
+            install::try_to_install(Delivery { folder, signal });
             return agent::supervise(program, arguments);
+        }
+        ["install", folder, signal, "libraries", from, to] => {
+            install::try_to_install(Delivery { folder, signal });
+            install::copy_files(Path::new(from), Path::new(to))
+                .with_context(|| format!("cannot copy {from} to {to}"))?;
         }
         ["detach", arguments @ ..] => process::spawn_orphan(arguments)?,
         ["make-archives", practice_job] => class_data::make_archives(practice_job)?,

@@ -79,8 +79,9 @@ impl Workshop {
             .args(["org.apache.spark.deploy.worker.Worker", "--work-dir", "."])
             .args(["--port", "7099", "--webui-port", "8099", "spark://localhost:7099"])
             .spawn()?;
-        let has_called =
-            || ["RpcEndpointNotFoundException", "ConnectException"].iter().any(|it| self.log().contains(it));
+        let has_called = || {
+            ["RpcEndpointNotFoundException", "ConnectException"].iter().any(|name| self.log().contains(name))
+        };
         run_until(worker, WORKER_TIMEOUT, has_called)?;
         let log = self.log();
         let missing = log.lines().find(|line| line.contains("NoClassDefFoundError"));
