@@ -26,7 +26,7 @@ e2e-test = $(call in-sandbox,$(2)) make/run-tests.sh '$(strip $(3))' \
 	cargo test --locked --package tidepool-e2e --test $(1) -- --ignored $(or $(4),--nocapture --test-threads=1)
 
 # Optimised, but with overflow checks and without the release profile's slow link.
-OPTIMISED := tidepool-operator tidepool-api tidepool-scaling tidepool-testkit serde_json sha2 tokio jiff
+OPTIMISED := tidepool tidepool-api tidepool-client tidepool-scaling tidepool-testkit serde_json sha2 tokio jiff
 LONG_TEST := cargo test --locked $(OPTIMISED:%=--config profile.dev.package.%.opt-level=2)
 
 # The files in make/ add to these.
@@ -55,7 +55,7 @@ DEMO_IMAGE := $(CARGO_TARGET_DIR)/demo.tar
 DEMO_PROGRAMS := tidepool-operator tidepool-agent
 demo: root sandbox-packages ## Run a Spark job on a cluster that grows from zero and shrinks back (root)
 	@$(call while-fetching,$(DEMO_SPARK) tools $(CACHE)/runtime/.done $(CACHE)/images/pause.tar, \
-		cargo build --locked --package tidepool-e2e --package tidepool $(DEMO_PROGRAMS:%=--package %) \
+		cargo build --locked --package tidepool-e2e --package tidepool --package tidepool-agent \
 		$(DEMO_PROGRAMS:%=--bin %) --bin tidepool --bin sandbox --bin demo)
 	@$(MAKE) --silent stage-launcher
 	@$(IMAGE) binary $(DEMO_IMAGE) $(CACHE)/rootfs/python.tar $(DEMO_PROGRAMS:%=$(CARGO_TARGET_DIR)/debug/%) \

@@ -10,7 +10,7 @@ use serde_json::{from_value, json};
 use tidepool_api::ObjectKey;
 use tidepool_operator::queue::{Allocator, Trigger};
 use tidepool_scaling::allocator::{
-    BoundPod, GroupName, GroupRequest, Held, Hold, Ledger, Node, Request, Shape,
+    BoundPod, GroupName, GroupRequest, Held, Hold, Ledger, Node, PodRequirements, Request,
 };
 
 const RUNS: usize = 7;
@@ -30,7 +30,7 @@ fn add_node(ledger: &mut Ledger, index: usize) -> bool {
 }
 
 /// Exactly one worker fits what a node has left. The varied ones differ in size, and each keeps to a zone.
-fn shape(variant: Option<usize>) -> Arc<Shape> {
+fn shape(variant: Option<usize>) -> Arc<PodRequirements> {
     let size = variant.unwrap_or(0);
     let requests =
         json!({"cpu": format!("{}m", 8000 - 150 * size), "memory": format!("{}Mi", 1100 + 45 * size)});
@@ -38,14 +38,14 @@ fn shape(variant: Option<usize>) -> Arc<Shape> {
         "containers": [{"name": "spark", "resources": {"requests": requests}}],
         "nodeSelector": variant.map(|variant| json!({"zone": (variant % ZONES).to_string()})),
     });
-    Arc::new(Shape::of(&from_value(spec).unwrap()))
+    Arc::new(PodRequirements::of(&from_value(spec).unwrap()))
 }
 
 fn key(index: usize) -> ObjectKey {
     ObjectKey::new(format!("team-{}", index % 100), format!("cluster-{index}"))
 }
 
-fn request(queue: String, shape: &Arc<Shape>, wanted: u32) -> Request {
+fn request(queue: String, shape: &Arc<PodRequirements>, wanted: u32) -> Request {
     let group = GroupRequest {
         name: GroupName::Workers("default".into()),
         shape: shape.clone(),

@@ -16,4 +16,4 @@ allocator-long: | rust ## The allocator's properties, over 20,000 cases each
 	PROPTEST_CASES=20000 make/run-tests.sh properties $(LONG_TEST) --package tidepool-scaling --test allocator --
 
 bench-allocator: | rust ## The allocator, batched and not
-	cargo bench --locked --package tidepool-operator --bench allocator
+	cargo bench --locked --package tidepool --bench allocator

@@ -13,7 +13,7 @@ e2e-kubernetes: $(CACHE)/kubernetes-$(KUBERNETES)/.done ## The scenarios and the
 	TIDEPOOL_KUBERNETES=$(KUBERNETES) $(MAKE) --keep-going $(SUITES)
 
 simulation-long: | rust ## The deterministic simulation, over 10,000 seeds
-	SEEDS=0..10000 make/run-tests.sh promises_hold $(LONG_TEST) --package tidepool-operator --lib -- --nocapture
+	SEEDS=0..10000 make/run-tests.sh promises_hold $(LONG_TEST) --package tidepool --lib -- --nocapture
 
 SCALE_PARTS ?= small burst churn jobs fleet
 # Another build of `tidepool`, such as the last release's, whose operator is measured before ours in each part.

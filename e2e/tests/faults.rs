@@ -33,9 +33,9 @@ async fn a_stream_of_jobs_loses_no_task_to_crashes_pauses_or_restarts() -> Resul
     Namespace::scope("faults", async |namespace| {
         namespace.provide_volume().await?;
         // These operators know no image for a gateway.
-        let doors = serde_json::json!({"spec": {"connect": null, "ui": null}});
+        let no_gateway = serde_json::json!({"spec": {"connect": null, "ui": null}});
         namespace
-            .apply(tidepool_testkit::merged(example::small_cluster("notebook/cluster.yaml")?, doors))
+            .apply(tidepool_testkit::merged(example::small_cluster("notebook/cluster.yaml")?, no_gateway))
             .await?;
         let driver = Driver::start(namespace, "stream", CLUSTER, SPARK_4).await?;
         namespace.cluster_is(CLUSTER, "Ready").await?;

@@ -24,7 +24,7 @@ use crate::unit::MIB;
 const HEADROOM: u64 = 16 * MIB;
 /// With these bounds, a tenant that floods its socket delays only itself.
 const CALLERS: usize = 8;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn limit(pool_bytes: u64, registrations: u64) -> u64 {
     pool_bytes * registrations + HEADROOM
@@ -46,7 +46,7 @@ impl Server {
             let (tenancy, requests) = (&tenancy, &requests);
             let callers = futures::stream::poll_fn(|context| listener.poll_accept(context).map(Some));
             let serve = |caller: io::Result<(UnixStream, _)>| async move {
-                let Ok((mut stream, _)) = caller else { return tokio::time::sleep(PATIENCE).await };
+                let Ok((mut stream, _)) = caller else { return tokio::time::sleep(TIMEOUT).await };
                 let result = answer(&mut stream, tenancy, limit).await;
                 requests.with_label_values(&[outcome(&result)]).inc();
                 let reply =
@@ -69,9 +69,7 @@ impl Drop for Server {
 async fn answer(stream: &mut UnixStream, tenancy: &str, limit: u64) -> Result<u64> {
     let mut line = Vec::new();
     let mut reader = BufReader::new((&mut *stream).take(64));
-    tokio::time::timeout(PATIENCE, reader.read_until(b'\n', &mut line))
-        .await
-        .context("no request came")??;
+    tokio::time::timeout(TIMEOUT, reader.read_until(b'\n', &mut line)).await.context("no request came")??;
     ensure!(line == b"memlock\n", "unknown request; this daemon knows only `memlock`");
     let pid = stream.peer_cred()?.pid().and_then(Pid::from_raw);
     raise(

@@ -37,10 +37,10 @@ pub fn is_tenancy_name(name: &str) -> bool {
 /// The page size of `dir`, which must be on hugetlbfs and suit the unit.
 pub fn page_size(dir: &Path, unit: Size) -> Result<Size> {
     let name = dir.display();
-    let cure = format!("mount it with `mount -t hugetlbfs -o pagesize=2M none {name}`, or give another");
+    let hint = format!("mount it with `mount -t hugetlbfs -o pagesize=2M none {name}`, or give another");
     let filesystem =
-        statfs(dir).with_context(|| format!("cannot open --hugepages-dir {name}; create and {cure}"))?;
-    ensure!(filesystem.f_type == libc::HUGETLBFS_MAGIC, "--hugepages-dir {name} is not on hugetlbfs; {cure}");
+        statfs(dir).with_context(|| format!("cannot open --hugepages-dir {name}; create and {hint}"))?;
+    ensure!(filesystem.f_type == libc::HUGETLBFS_MAGIC, "--hugepages-dir {name} is not on hugetlbfs; {hint}");
     let page = Size(filesystem.f_bsize.try_into()?);
     ensure!(
         unit.0.is_multiple_of(page.0),

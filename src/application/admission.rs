@@ -69,7 +69,7 @@ impl Admission {
         let (answer, site) = if has_pod || (is_in_line && !lacks_files) {
             self.post(current, has_pod, wake)
         } else {
-            self.withdraw(&context.clusters.board);
+            self.withdraw(&context.clusters.admissions);
             (None, None)
         };
         if has_pod {
@@ -86,9 +86,9 @@ impl Admission {
         wake: &Arc<Notify>,
     ) -> (Option<Answer>, Option<DriverContext>) {
         let Current { context, run, cluster, pod_name, .. } = current;
-        let board = &context.clusters.board;
+        let admissions = &context.clusters.admissions;
         if self.posted.as_ref().is_none_or(|posted| posted.pod != *pod_name) {
-            self.withdraw(board);
+            self.withdraw(admissions);
             self.posted = Some(Posted { cluster: cluster.clone(), pod: pod_name.clone() });
         }
         let version = || run.object.resource_version().and_then(|version| version.parse().ok()).unwrap_or(0);
@@ -100,12 +100,12 @@ impl Admission {
             has_pod,
             is_last_attempt: run.is_last_attempt(),
         };
-        board.post(cluster, claim, wake)
+        admissions.post(cluster, claim, wake)
     }
 
-    pub fn withdraw(&mut self, board: &AdmissionQueue) {
+    pub fn withdraw(&mut self, admissions: &AdmissionQueue) {
         if let Some(Posted { cluster, pod }) = self.posted.take() {
-            board.withdraw(&cluster, &pod);
+            admissions.withdraw(&cluster, &pod);
         }
     }
 
@@ -116,13 +116,13 @@ impl Admission {
         position: &Position,
         wake: &Notify,
     ) -> Result<(), Error> {
-        let Current { context, owner, run, .. } = *current;
+        let Current { context, writer, run, .. } = *current;
         let Ok(application) = &current.valid else { return Ok(()) };
         if !position.is_in_line || current.has_pod() {
             return Ok(());
         }
         if !self.has_files {
-            if let Some(why) = start::missing_files(owner, application).await? {
+            if let Some(why) = start::missing_files(writer, application).await? {
                 self.step_out(current, why);
                 return Ok(());
             }
@@ -134,12 +134,12 @@ impl Admission {
         let Some(site) = &position.site else { return Ok(()) };
         let (lineage, uid) = (&position.lineage, current.uid());
         if let Err(why) =
-            context.predecessors.begin_create(lineage, (uid, &current.pod_name), owner.cache, run.now)
+            context.predecessors.begin_create(lineage, (uid, &current.pod_name), writer.cache, run.now)
         {
             self.step_out(current, why);
             return Ok(());
         }
-        let refusal = start::create_driver(owner, run, application, site).await?;
+        let refusal = start::create_driver(writer, run, application, site).await?;
         context.predecessors.end_create(lineage, uid);
         match refusal {
             Some(why) => self.step_out(current, why),
@@ -150,6 +150,6 @@ impl Admission {
 
     fn step_out(&mut self, current: &Current, why: Explanation) {
         self.obstacle = Some(Failure::again(self.obstacle.take(), why, current.run.now, RETRY));
-        self.withdraw(&current.context.clusters.board);
+        self.withdraw(&current.context.clusters.admissions);
     }
 }

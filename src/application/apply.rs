@@ -4,18 +4,18 @@ use kube::Resource;
 use tidepool_api::application::{Application, ApplicationStatus, Phase};
 use tidepool_api::cluster::Cluster;
 use tidepool_api::names;
+use tidepool_client::pods::{PodView, Stop, StopCause};
 use tokio::sync::Notify;
 
 use super::cleanup::PodCleanup;
 use super::current::Current;
 use super::plan::{Plan, StatusWrite};
 use super::run::{EDIT_PENDING, HOLDS_NODE, Run};
-use crate::pods::{PodView, Stop, StopCause};
 use crate::runtime::cache::Object;
 use crate::runtime::clock::whole_seconds;
 use crate::runtime::events::{Note, publish};
 use crate::runtime::kubernetes::Error;
-use crate::runtime::owner::Owner;
+use crate::runtime::writer::Writer;
 
 /// Makes every write but that of a deferred status.
 pub async fn apply(current: &Current<'_>, plan: &Plan, wake: &Notify) -> Result<(), Error> {
@@ -26,41 +26,41 @@ pub async fn apply(current: &Current<'_>, plan: &Plan, wake: &Notify) -> Result<
         write_outcome(current, status, wake).await?;
     }
     if plan.has_expired {
-        current.owner.delete_object(&current.owner.key.name, current.uid()).await?;
+        current.writer.delete_object(&current.writer.key.name, current.uid()).await?;
     }
     Ok(())
 }
 
 async fn clean_up(current: &Current<'_>, pod: &PodView, cleanup: PodCleanup) -> Result<(), Error> {
-    let Current { owner, run, .. } = *current;
+    let Current { writer, run, .. } = *current;
     let target = pod.into();
     match cleanup {
         PodCleanup::Stop(Some(cause)) if !still_holds(current, cause).await? => return Ok(()),
         PodCleanup::Stop(cause) => {
             let stop = cause.map(|cause| Stop { cause, since: whole_seconds(run.now) });
-            owner.stop_pod(&target, stop).await?
+            writer.stop_pod(&target, stop).await?
         }
-        PodCleanup::Delete => owner.delete_pod(&target, Some(pod.resource_version.clone()), None).await?,
-        PodCleanup::Release => owner.release_pod(&target, names::OUTCOME_FINALIZER).await?,
+        PodCleanup::Delete => writer.delete_pod(&target, Some(pod.resource_version.clone()), None).await?,
+        PodCleanup::Release => writer.release_pod(&target, names::OUTCOME_FINALIZER).await?,
     };
     Ok(())
 }
 
 /// A stop can cost a job its only attempt, so the cache's word for a spec is not enough.
 async fn still_holds(current: &Current<'_>, cause: StopCause) -> Result<bool, Error> {
-    let Current { owner, cluster, .. } = current;
+    let Current { writer, cluster, .. } = current;
     if !matches!(cause, StopCause::ClusterSuspended | StopCause::ClusterDeleted) {
-        return owner.is_current().await;
+        return writer.is_current().await;
     }
-    let clusters = owner.kubernetes.typed::<Object<Cluster>>(&cluster.namespace);
-    let Some(live) = owner.kubernetes.call(clusters.get_opt(&cluster.name)).await? else { return Ok(true) };
+    let clusters = writer.kubernetes.typed::<Object<Cluster>>(&cluster.namespace);
+    let Some(live) = writer.kubernetes.call(clusters.get_opt(&cluster.name)).await? else { return Ok(true) };
     let is_suspended = live.0.as_ref().is_ok_and(|live| live.spec.suspend);
     Ok(is_suspended || live.meta().deletion_timestamp.is_some())
 }
 
 async fn write_outcome(current: &Current<'_>, next: &ApplicationStatus, wake: &Notify) -> Result<(), Error> {
-    let Current { context, owner, run, .. } = *current;
-    if !owner.advance_status(next).await? {
+    let Current { context, writer, run, .. } = *current;
+    if !writer.advance_status(next).await? {
         return Ok(());
     }
     // What follows from a status is done once that is stored.
@@ -74,17 +74,17 @@ async fn write_outcome(current: &Current<'_>, next: &ApplicationStatus, wake: &N
         reason: next.reason.clone(),
         text: format!("{}. {}", next.phase, next.message).trim_end().into(),
     };
-    publish(owner.kubernetes, run.object.object_ref(&()), note, run.now).await;
+    publish(writer.kubernetes, run.object.object_ref(&()), note, run.now).await;
     Ok(())
 }
 
 /// Writes a status that is no outcome, and an event for each condition that it brings.
 pub async fn write_deferred(
-    owner: &Owner<'_, Application>,
+    writer: &Writer<'_, Application>,
     run: &Run<'_>,
     next: &ApplicationStatus,
 ) -> Result<(), Error> {
-    if !owner.advance_status(next).await? {
+    if !writer.advance_status(next).await? {
         return Ok(());
     }
     for condition in &next.conditions {
@@ -94,9 +94,9 @@ pub async fn write_deferred(
                 warning: true,
                 action: "Run".into(),
                 reason: condition.type_.clone(),
-                text: format!("{}: {}", owner.key.name, condition.message),
+                text: format!("{}: {}", writer.key.name, condition.message),
             };
-            publish(owner.kubernetes, run.object.object_ref(&()), note, run.now).await;
+            publish(writer.kubernetes, run.object.object_ref(&()), note, run.now).await;
         }
     }
     Ok(())

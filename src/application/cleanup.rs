@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use tidepool_api::application::Restart;
+use tidepool_client::pods::{ContainerState, DriverView, PodView, StopCause};
 use tidepool_common::time::elapsed;
 
 use super::run::Run;
 use crate::cluster::drivers::Progress;
-use crate::pods::{ContainerState, DriverView, PodView, StopCause};
 
 /// For sidecars to end by themselves once the driver has.
 pub const LINGER: Duration = Duration::from_secs(5);

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use tidepool_api::ObjectKey;
 use tidepool_api::application::{Application, ValidApplication};
-use tidepool_api::valid::Invalid;
+use tidepool_api::field::Invalid;
+use tidepool_client::pods::PodView;
 
 use super::Context;
 use super::run::Run;
-use crate::pods::PodView;
-use crate::runtime::owner::Owner;
+use crate::runtime::writer::Writer;
 
 /// What every step of a round works with. The current attempt is the one after the last that ended.
 pub struct Current<'a> {
     pub context: &'a Context,
-    pub owner: &'a Owner<'a, Application>,
+    pub writer: &'a Writer<'a, Application>,
     pub run: &'a Run<'a>,
     pub valid: Result<Arc<ValidApplication>, Invalid>,
     pub cluster: ObjectKey,
@@ -25,8 +25,8 @@ pub struct Current<'a> {
 impl Current<'_> {
     /// The pods of all attempts.
     pub fn pods(&self) -> Vec<Arc<PodView>> {
-        let mut pods = self.owner.cache.dependents(self.owner.key).pods;
-        pods.retain(|pod| pod.owner == self.owner.metadata.uid);
+        let mut pods = self.writer.cache.dependents(self.writer.key).pods;
+        pods.retain(|pod| pod.owner == self.writer.metadata.uid);
         pods
     }
 
@@ -35,6 +35,6 @@ impl Current<'_> {
     }
 
     pub fn uid(&self) -> &str {
-        self.owner.metadata.uid.as_deref().unwrap_or_default()
+        self.writer.metadata.uid.as_deref().unwrap_or_default()
     }
 }

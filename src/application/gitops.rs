@@ -7,9 +7,9 @@ use kube::ResourceExt;
 use tidepool_api::application::{Application, ApplicationStatus};
 use tidepool_api::names;
 use tidepool_api::reason::Reason;
+use tidepool_client::pods::controller_uid;
 
 use super::run::Run;
-use crate::pods::controller_uid;
 use crate::runtime::conditions::Conditions;
 
 /// The condition that holds while `spec.ttl` has no effect.

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tidepool_api::application::HEARTBEAT_PERIOD;
 use tidepool_common::time::elapsed;
 
-/// How often such a submitter changes the annotation. An Application without the annotation is never cancelled.
-pub const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
 /// From then on the API server itself is asked, since our watch may be behind.
 const SUSPECT: Duration = Duration::from_secs(25);
 /// For this long it must answer with the same beat. If it was away, the submitter could not write either.

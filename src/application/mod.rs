@@ -32,12 +32,11 @@ use tidepool_api::application::Application;
 use tidepool_api::names;
 use tokio::sync::Semaphore;
 
-pub use self::heartbeat::HEARTBEAT_PERIOD;
 pub use self::reconcile::ApplicationReconciler;
 use crate::cluster;
 use crate::runtime::cache::{Cache, Managed};
 use crate::runtime::child::Kind;
-use crate::runtime::owner::Owner;
+use crate::runtime::writer::Writer;
 
 const ORPHAN_PERIOD: Duration = Duration::from_secs(1);
 
@@ -79,10 +78,11 @@ pub async fn release_orphans(context: Arc<Context>) {
         context.predecessors.forget_old_creates(&context.cache, context.clusters.ports.clock.now());
         for (key, pod) in context.cache.orphans() {
             let kubernetes = &context.clusters.ports.kubernetes;
-            let owner =
-                Owner { kubernetes, cache: &*context.cache, key: &key, metadata: &Default::default() };
+            let writer =
+                Writer { kubernetes, cache: &*context.cache, key: &key, metadata: &Default::default() };
             if pod.driver.as_ref().is_some_and(|driver| driver.is_held)
-                && let Err(error) = owner.release_orphan(&pod.as_ref().into(), names::OUTCOME_FINALIZER).await
+                && let Err(error) =
+                    writer.release_orphan(&pod.as_ref().into(), names::OUTCOME_FINALIZER).await
             {
                 tracing::warn!(%error, pod = pod.name, "cannot release the pod of a deleted Application");
             }

@@ -7,12 +7,12 @@ use kube::ResourceExt;
 use tidepool_api::application::Application;
 use tidepool_api::names;
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_client::pods::PodView;
 
 use super::admission::{Admission, Position};
 use super::current::Current;
 use super::heartbeat::Heartbeat;
 use crate::cluster::drivers::Answer;
-use crate::pods::PodView;
 use crate::runtime::kubernetes::Error;
 
 #[derive(Default)]
@@ -78,16 +78,16 @@ pub async fn observe(
 async fn has_vanished(current: &Current<'_>) -> Result<bool, Error> {
     let status = current.run.status;
     let is_missing = status.driver_pod == current.pod_name && status.end_time.is_none() && !current.has_pod();
-    Ok(is_missing && !current.owner.look_for_pod(&current.pod_name).await?)
+    Ok(is_missing && !current.writer.look_for_pod(&current.pod_name).await?)
 }
 
 async fn has_lost_submitter(current: &Current<'_>, heartbeat: &mut Heartbeat) -> bool {
-    let Current { owner, run, .. } = *current;
+    let Current { writer, run, .. } = *current;
     if !heartbeat.is_suspect(run.heartbeat(), run.now) {
         return false;
     }
-    let applications = owner.kubernetes.typed::<Application>(&owner.key.namespace);
-    let live = owner.kubernetes.call(applications.get(&owner.key.name)).await;
+    let applications = writer.kubernetes.typed::<Application>(&writer.key.namespace);
+    let live = writer.kubernetes.call(applications.get(&writer.key.name)).await;
     let live_beat = live.as_ref().ok().and_then(|live| live.annotations().get(names::HEARTBEAT));
     heartbeat.has_stopped(live_beat, run.now)
 }

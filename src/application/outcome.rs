@@ -3,9 +3,8 @@
 use jiff::Timestamp;
 use tidepool_api::application::ApplicationSpec;
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_client::pods::{End, Stop, StopCause};
 use tidepool_launcher::failure::Kind as FailureKind;
-
-use crate::pods::{End, Stop, StopCause};
 
 /// What a shell reports for SIGKILL and SIGTERM.
 const SIGNALLED: [i32; 2] = [137, 143];
@@ -129,7 +128,7 @@ fn interrupted(end: &End, may_have_run: bool) -> Explanation {
 
 fn failed(end: &End, spec: &ApplicationSpec) -> Outcome {
     let main = &spec.main;
-    let exception = &end.words;
+    let exception = &end.message;
     match end.failure {
         FailureKind::NoMain => {
             let message =
@@ -163,8 +162,8 @@ fn exit_message(end: &End) -> String {
         Some(code) => format!("its driver exited with code {code}"),
         None => format!("its driver's pod failed ({})", end.reason),
     };
-    if !end.words.is_empty() {
-        message += &format!(": {}", end.words);
+    if !end.message.is_empty() {
+        message += &format!(": {}", end.message);
     }
     // Spark's account of a failed task is long, so the advice comes before it.
     let advice = match end.failure {

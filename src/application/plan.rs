@@ -6,16 +6,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidepool_api::application::ApplicationStatus;
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_client::pods::{PodView, StopCause};
 
 use super::cleanup::{LINGER, PodCleanup, SLOW_START};
 use super::gitops;
 use super::observe::{ClusterWord, Observed};
 use super::run::{Attempt, Run};
 use crate::cluster::drivers::{Answer, HeldNode, Progress};
-use crate::pods::{PodView, StopCause};
 use crate::runtime::clock::after;
 
-const HEARTBEAT_PERIOD: Duration = Duration::from_secs(3);
+const HEARTBEAT_CHECK_PERIOD: Duration = Duration::from_secs(3);
 /// The end of another run's driver does not wake this one's task.
 const PREDECESSOR_PERIOD: Duration = Duration::from_secs(1);
 
@@ -104,7 +104,7 @@ fn next_round(run: &Run, observed: &Observed, pod: Option<&PodView>, cleans_up: 
         starting_since.map(|since| after(since, SLOW_START)),
         run.status.retry_time.as_ref().map(|time| time.0),
         observed.retry_at,
-        run.heartbeat().map(|_| run.now + HEARTBEAT_PERIOD),
+        run.heartbeat().map(|_| run.now + HEARTBEAT_CHECK_PERIOD),
         // The reply to a write may be news that the watch then has no need to tell.
         (cleans_up || has_past_driver).then(|| run.now + LINGER),
         observed.predecessor.as_ref().map(|_| run.now + PREDECESSOR_PERIOD),

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use tidepool_api::ObjectKey;
 use tidepool_api::application::{Application, ApplicationStatus, Phase, Schedule, ValidApplication};
-use tidepool_api::valid::Invalid;
+use tidepool_api::field::Invalid;
+use tidepool_client::pods::driver_pod_name;
 use tidepool_common::time::elapsed;
 use tokio::sync::Notify;
 
@@ -20,11 +21,10 @@ use super::observe::observe;
 use super::plan::{StatusWrite, plan};
 use super::run::Run;
 use super::{Context, schedule};
-use crate::cluster::drivers;
 use crate::runtime::cache::Object;
 use crate::runtime::kubernetes::Error;
-use crate::runtime::owner::Owner;
 use crate::runtime::runner::{Next, Reconciler};
+use crate::runtime::writer::Writer;
 
 /// Whatever it waits for wakes it, or has a time of its own.
 const AT_REST: Duration = Duration::from_secs(3600);
@@ -85,25 +85,29 @@ impl ApplicationReconciler {
         current: Current<'_>,
         written: &Schedule,
     ) -> Result<Remainder, Error> {
-        let Current { context, owner, run, valid, cluster, .. } = current;
+        let Current { context, writer, run, valid, cluster, .. } = current;
         let _turn = context.turns.acquire().await;
-        let book = |booking| context.clusters.board.book(&cluster, &self.key.name, booking);
+        let book = |booking| context.clusters.admissions.book(&cluster, &self.key.name, booking);
         let clock = &*context.clusters.ports.clock;
         let round =
-            schedule::reconcile(owner, run, written, valid, clock, &mut self.admission.obstacle, book);
+            schedule::reconcile(writer, run, written, valid, clock, &mut self.admission.obstacle, book);
         Ok(Remainder { next_round: Box::pin(round).await?, deferred_status: None })
     }
 
-    async fn reconcile(&mut self, owner: &Owner<'_, Application>, run: &Run<'_>) -> Result<Remainder, Error> {
+    async fn reconcile(
+        &mut self,
+        writer: &Writer<'_, Application>,
+        run: &Run<'_>,
+    ) -> Result<Remainder, Error> {
         let Run { object, status, .. } = *run;
         let context = self.context.clone();
         let current = Current {
             context: &context,
-            owner,
+            writer,
             run,
             valid: self.validate(object),
             cluster: ObjectKey::new(&self.key.namespace, &object.spec.cluster),
-            pod_name: drivers::name(
+            pod_name: driver_pod_name(
                 &self.key.name,
                 &object.uid().unwrap_or_default(),
                 status.ended_attempts + 1,
@@ -130,18 +134,18 @@ impl ApplicationReconciler {
     /// Returns how long the task may then rest.
     async fn reconcile_and_report(
         &mut self,
-        owner: &Owner<'_, Application>,
+        writer: &Writer<'_, Application>,
         run: &Run<'_>,
     ) -> Result<Duration, Error> {
         // The futures are boxed, since a finished Application's task should weigh next to nothing.
-        let Remainder { next_round, deferred_status } = Box::pin(self.reconcile(owner, run)).await?;
+        let Remainder { next_round, deferred_status } = Box::pin(self.reconcile(writer, run)).await?;
         let rest = next_round.map_or(AT_REST, |at| elapsed(run.now, at).min(AT_REST));
         if let Some(status) = deferred_status {
             // Whatever happens before its turn gives it something newer to say.
             tokio::select! {
                 biased;
                 _turn = self.context.deferred_statuses.acquire() => {
-                    Box::pin(write_deferred(owner, run, &status)).await?;
+                    Box::pin(write_deferred(writer, run, &status)).await?;
                 }
                 () = self.wake.notified() => {}
                 () = tokio::time::sleep(rest) => {}
@@ -163,7 +167,7 @@ impl Reconciler<Application> for ApplicationReconciler {
         let context = self.context.clone();
         let key = self.key.clone();
         let ports = &context.clusters.ports;
-        let owner = Owner {
+        let writer = Writer {
             kubernetes: &ports.kubernetes,
             cache: &*context.cache,
             key: &key,
@@ -172,7 +176,7 @@ impl Reconciler<Application> for ApplicationReconciler {
         let no_status = ApplicationStatus::default();
         let run =
             Run { object, status: object.status.as_ref().unwrap_or(&no_status), now: ports.clock.now() };
-        match self.reconcile_and_report(&owner, &run).await {
+        match self.reconcile_and_report(&writer, &run).await {
             Ok(rest) => Next::Within(rest),
             Err(error) => {
                 if error.code() != Some(409) {
@@ -184,10 +188,10 @@ impl Reconciler<Application> for ApplicationReconciler {
     }
 
     fn forget(&mut self) {
-        let board = &self.context.clusters.board;
-        self.admission.withdraw(board);
+        let admissions = &self.context.clusters.admissions;
+        self.admission.withdraw(admissions);
         if let Some(cluster) = self.counted.cluster() {
-            board.book(cluster, &self.key.name, None);
+            admissions.book(cluster, &self.key.name, None);
         }
         self.counted.clear(&self.context.metrics);
     }

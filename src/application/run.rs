@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use tidepool_api::application::{Application, ApplicationStatus, Phase, Restart};
+use tidepool_api::field::duration;
 use tidepool_api::names;
 use tidepool_api::reason::{Explanation, Reason};
-use tidepool_api::valid::duration;
+use tidepool_client::pods::{ContainerState, PodView};
 use tidepool_common::time::elapsed;
 
 use super::outcome::{Ended, Kind, Outcome};
 use crate::cluster::drivers::Progress;
-use crate::pods::{ContainerState, PodView};
 use crate::runtime::clock::{after, whole_seconds};
 use crate::runtime::conditions::Conditions;
 

@@ -10,16 +10,16 @@ use super::run::Run;
 use crate::cluster::drivers::{self, DriverContext};
 use crate::cluster::master::MasterPlan;
 use crate::runtime::kubernetes::Error;
-use crate::runtime::owner::{Outcome, Owner};
+use crate::runtime::writer::{Outcome, Writer};
 
 /// Says so if the Application's ConfigMap does not exist.
 pub async fn missing_files(
-    owner: &Owner<'_, Application>,
+    writer: &Writer<'_, Application>,
     application: &ValidApplication,
 ) -> Result<Option<Explanation>, Error> {
     let Some(name) = &application.config_map else { return Ok(None) };
-    let maps = owner.kubernetes.typed::<ConfigMap>(&owner.key.namespace);
-    if owner.kubernetes.call(maps.get_metadata_opt(name)).await?.is_some() {
+    let maps = writer.kubernetes.typed::<ConfigMap>(&writer.key.namespace);
+    if writer.kubernetes.call(maps.get_metadata_opt(name)).await?.is_some() {
         return Ok(None);
     }
     let message = format!("there is no ConfigMap {name:?} in its namespace: create it, and this goes on");
@@ -28,25 +28,25 @@ pub async fn missing_files(
 
 /// Returns why the pod was refused, if it was. After an error the pod may exist, so its claim must stand.
 pub async fn create_driver(
-    owner: &Owner<'_, Application>,
+    writer: &Writer<'_, Application>,
     run: &Run<'_>,
     application: &ValidApplication,
-    (desired, lockstep): &DriverContext,
+    (desired, image_and_auth): &DriverContext,
 ) -> Result<Option<Explanation>, Error> {
-    let builder = desired.builder(lockstep, MasterPlan::READY, 0);
-    let mut pod = match drivers::pod(&builder, application, run.status.ended_attempts + 1) {
+    let context = desired.build_context(image_and_auth, MasterPlan::READY, 0);
+    let mut pod = match drivers::pod(&context, application, run.status.ended_attempts + 1) {
         Ok(pod) => pod,
         Err(invalid) => return Ok(Some(Reason::InvalidSpec.because(invalid.to_string()))),
     };
     pod.annotations_mut().insert(names::SPEC_DIGEST.into(), run.object.spec.driver_digest());
     let name = pod.name_any();
-    let (reason, message) = match owner.create_pod(&name, &pod).await {
+    let (reason, message) = match writer.create_pod(&name, &pod).await {
         Ok(Outcome::NameTaken) => (Reason::NameTaken, format!("another's pod is named {name}")),
         Ok(_) => return Ok(None),
         Err(error) if matches!(error.code(), Some(413 | 422)) => (Reason::InvalidSpec, error.to_string()),
         Err(error) if matches!(error.code(), Some(400 | 403)) => (Reason::CreateRefused, error.to_string()),
         // That is what a webhook gives that cannot be reached, and it may match no other driver.
-        Err(error) if error.code() == Some(500) && !owner.look_for_pod(&name).await? => {
+        Err(error) if error.code() == Some(500) && !writer.look_for_pod(&name).await? => {
             (Reason::CreateRefused, error.to_string())
         }
         Err(error) => return Err(error),

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tidepool_api::application::{Application, ApplicationStatus, Phase};
 use tidepool_api::reason::Reason;
+use tidepool_client::pods::{PodView, StopCause};
 use tidepool_testkit::{merged, typed};
 
 use super::cleanup::PodCleanup;
@@ -14,7 +15,6 @@ use super::observe::{ClusterWord, Observed};
 use super::plan::{StatusWrite, plan};
 use super::run::{Attempt, Run};
 use crate::cluster::drivers::{Answer, Progress};
-use crate::pods::{PodView, StopCause};
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
@@ -235,7 +235,7 @@ fn a_run_that_an_earlier_operator_began_is_carried_on() {
         "status": {"phase": "Running", "attempt": 2, "endedAttempts": 1, "failures": 1, "driverPod": "a-a103d-2"},
     }));
     let pod = pod(2, &merged(exits(1, ""), json!({"metadata": {"name": "a-a103d-2"}})));
-    assert_eq!(crate::cluster::drivers::name("a", "u", 2), pod.name);
+    assert_eq!(tidepool_client::pods::driver_pod_name("a", "u", 2), pod.name);
     let run = Run { object: &object, status: object.status.as_ref().unwrap(), now: at(20) };
     let status = &run.next_status(Attempt::Started(&pod, &Progress::default()), false);
     assert_eq!((status.phase, status.failures), (Phase::Failed, 2));

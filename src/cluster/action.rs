@@ -5,21 +5,21 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use tidepool_api::labels::Labels;
 use tidepool_api::reason::{Cause, Explanation, Reason, WorkerState};
-use tidepool_api::valid::Lockstep;
+use tidepool_api::valid::ImageAndAuth;
+use tidepool_client::pods::{Intent, Role};
 
 use super::access::BUDGET;
 use super::children::Child;
 use super::master::MasterPlan;
 use super::revision::RevisionId;
-use crate::pods::{Intent, Role};
-use crate::runtime::owner::{Outcome, Target};
+use crate::runtime::writer::{Outcome, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     /// Any subset of them is safe, in any order, but for what an [`Action::Apply`] waits for.
     pub actions: Vec<Action>,
     /// What objects are built with.
-    pub lockstep: Lockstep,
+    pub image_and_auth: ImageAndAuth,
     pub master: MasterPlan,
     pub protected: u32,
     /// After this, skip each action that [rests on the snapshot](Action::rests_on_snapshot).

@@ -4,20 +4,21 @@ use futures::StreamExt;
 use kube::ResourceExt;
 use serde_json::json;
 use tidepool_api::cluster::Cluster;
+use tidepool_api::field::Invalid;
 use tidepool_api::names;
 use tidepool_api::reason::{Cause, WorkerState};
-use tidepool_api::valid::Invalid;
+use tidepool_client::pods::{Intent, Role};
 
 use super::access::BUDGET;
 use super::action::{Action, Outcomes, Plan};
 use super::children::Child;
-use super::desired::{Builder, Desired};
+use super::desired::{BuildContext, Desired};
 use super::round::Round;
 use super::{connect, history, labels, workers};
-use crate::pods::{Intent, Role, strings};
+use crate::pods::strings;
 use crate::runtime::kubernetes::Error;
-use crate::runtime::owner::{Outcome, Owner, Target};
 use crate::runtime::spark::Host;
+use crate::runtime::writer::{Outcome, Target, Writer};
 use crate::spark::poller::fence;
 
 const AT_ONCE: usize = 16;
@@ -110,64 +111,66 @@ impl<'a> Applier<'_, 'a> {
     }
 
     async fn carry_out(&self, action: &Action) -> Result<Outcome, Error> {
-        let owner = &self.round.owner;
+        let writer = &self.round.writer;
         let cluster = &self.desired.cluster;
-        let builder = self.desired.builder(&self.plan.lockstep, self.plan.master, self.plan.protected);
+        let context =
+            self.desired.build_context(&self.plan.image_and_auth, self.plan.master, self.plan.protected);
         let unbuildable = |invalid: Invalid| Error::Other(invalid.to_string());
         match action {
             _ if action.rests_on_snapshot() && !self.is_fresh() => Ok(Outcome::Outdated),
-            Action::Apply { child, .. } => match child.manifest(&builder).map_err(unbuildable)? {
-                Some(manifest) => owner.apply_child(child.kind, child.name(&cluster.name), manifest).await,
+            Action::Apply { child, .. } => match child.build(&context).map_err(unbuildable)? {
+                Some(manifest) => writer.apply_child(child.kind, child.name(&cluster.name), manifest).await,
                 None => Ok(Outcome::Outdated),
             },
             Action::Remove { child, uid } => {
-                owner.remove_child(child.kind, &child.name(&cluster.name), uid).await
+                writer.remove_child(child.kind, &child.name(&cluster.name), uid).await
             }
             Action::Create(worker) => {
                 let (cluster, group) = self.desired.spec_of(worker.revision);
                 let pod =
-                    workers::granted_pod(&Builder { cluster, ..builder }, group, worker, self.plan.made);
-                let pod = labels::put_on(pod.map_err(unbuildable)?, &builder, None);
-                owner.create_pod(&worker.name, &pod).await
+                    workers::granted_pod(&BuildContext { cluster, ..context }, group, worker, self.plan.made);
+                let pod = labels::put_on(pod.map_err(unbuildable)?, &context, None);
+                writer.create_pod(&worker.name, &pod).await
             }
             Action::SetState { pod, state, protected, evictable } => {
-                label(owner, pod, *state, *protected, *evictable).await
+                label(writer, pod, *state, *protected, *evictable).await
             }
             Action::SetQueue { pod } => {
-                owner.patch_pod(pod, json!({}), json!({names::QUEUE: cluster.queue})).await
+                writer.patch_pod(pod, json!({}), json!({names::QUEUE: cluster.queue})).await
             }
             Action::SyncLabels { pod, labels, dropped } => {
                 let (labels, annotations) = labels::patch(labels, dropped);
-                owner.patch_pod(pod, labels, annotations).await
+                writer.patch_pod(pod, labels, annotations).await
             }
-            Action::SetIntent { pod, intent } => mark(owner, pod, intent.as_ref()).await,
-            Action::Fence { pod, host, intent } => match (mark(owner, pod, Some(intent)).await?, self.master)
-            {
-                (Outcome::Done, Some(master)) if self.is_fresh() && owner.kubernetes.leads() => {
-                    let fenced = fence(master, *host).await.map(|()| Outcome::Done);
-                    fenced.map_err(|error| Error::Other(format!("cannot fence: {error}")))
+            Action::SetIntent { pod, intent } => mark(writer, pod, intent.as_ref()).await,
+            Action::Fence { pod, host, intent } => {
+                match (mark(writer, pod, Some(intent)).await?, self.master) {
+                    (Outcome::Done, Some(master)) if self.is_fresh() && writer.kubernetes.leads() => {
+                        let fenced = fence(master, *host).await.map(|()| Outcome::Done);
+                        fenced.map_err(|error| Error::Other(format!("cannot fence: {error}")))
+                    }
+                    _ => Ok(Outcome::Outdated),
                 }
-                _ => Ok(Outcome::Outdated),
-            },
+            }
             // This may end a busy worker, so the cache's word for the spec is not enough.
-            Action::Delete { cause: Cause::DrainTimeout, .. } if !owner.is_current().await? => {
+            Action::Delete { cause: Cause::DrainTimeout, .. } if !writer.is_current().await? => {
                 Ok(Outcome::Outdated)
             }
             Action::Delete { pod, resource_version, .. } => {
-                owner.delete_pod(pod, resource_version.clone(), None).await
+                writer.delete_pod(pod, resource_version.clone(), None).await
             }
-            Action::ForceDelete { pod } => owner.delete_pod(pod, None, Some(0)).await,
+            Action::ForceDelete { pod } => writer.delete_pod(pod, None, Some(0)).await,
             Action::CreateServer(role) => {
                 let pod =
-                    if *role == Role::History { history::pod(&builder) } else { connect::pod(&builder) };
+                    if *role == Role::History { history::pod(&context) } else { connect::pod(&context) };
                 let Some(pod) = pod.map_err(unbuildable)? else { return Ok(Outcome::Outdated) };
-                owner.create_pod(&pod.name_any(), &labels::put_on(pod, &builder, None)).await
+                writer.create_pod(&pod.name_any(), &labels::put_on(pod, &context, None)).await
             }
             Action::DeleteServer { pod, resource_version } => {
-                owner.delete_pod(pod, resource_version.clone(), None).await
+                writer.delete_pod(pod, resource_version.clone(), None).await
             }
-            Action::SaveProven(shapes) => owner.annotate(names::PROVEN, shapes).await,
-            Action::RemoveFinalizer => owner.keep_finalizer(false).await.map(|()| Outcome::Done),
+            Action::SaveProven(shapes) => writer.annotate(names::PROVEN, shapes).await,
+            Action::RemoveFinalizer => writer.keep_finalizer(false).await.map(|()| Outcome::Done),
         }
     }
 
@@ -181,7 +184,7 @@ impl<'a> Applier<'_, 'a> {
 }
 
 pub async fn label(
-    owner: &Owner<'_, Cluster>,
+    writer: &Writer<'_, Cluster>,
     pod: &Target,
     state: WorkerState,
     protected: bool,
@@ -190,9 +193,9 @@ pub async fn label(
     let labels = json!({names::PROTECTED: protected.then_some("true")});
     let mut annotations = strings([(names::STATE, state.into())]);
     annotations.extend(evictable.map(|is| (names::SAFE_TO_EVICT.into(), is.to_string())));
-    owner.patch_pod(pod, labels, json!(annotations)).await
+    writer.patch_pod(pod, labels, json!(annotations)).await
 }
 
-async fn mark(owner: &Owner<'_, Cluster>, pod: &Target, intent: Option<&Intent>) -> Result<Outcome, Error> {
-    owner.patch_pod(pod, json!({}), json!({names::INTENT: intent.map(Intent::annotation)})).await
+async fn mark(writer: &Writer<'_, Cluster>, pod: &Target, intent: Option<&Intent>) -> Result<Outcome, Error> {
+    writer.patch_pod(pod, json!({}), json!({names::INTENT: intent.map(Intent::annotation)})).await
 }

@@ -12,12 +12,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use serde::Serialize;
 use tidepool_api::cluster::Storage;
+use tidepool_api::field::Invalid;
 use tidepool_api::names;
-use tidepool_api::valid::{Invalid, ValidCluster};
+use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::{PodView, Role};
 
-use super::desired::Builder;
+use super::desired::BuildContext;
 use super::master::MasterPhase;
-use crate::pods::{PodView, Role, selecting, strings};
+use crate::pods::{selecting, strings};
 use crate::runtime::cache::Dependents;
 use crate::runtime::child::{ChildView, Kind, Manifest};
 
@@ -29,7 +31,7 @@ pub struct Child {
     pub kind: Kind,
     /// Its name is the Cluster's, a dash, and this.
     pub suffix: &'static str,
-    pub build: fn(&Builder, Self) -> Built,
+    pub build: fn(&BuildContext, Self) -> Built,
 }
 
 impl PartialEq for Child {
@@ -49,16 +51,21 @@ impl Child {
         names::child(cluster, self.suffix)
     }
 
-    pub fn manifest(self, builder: &Builder) -> Built {
-        (self.build)(builder, self)
+    pub fn build(self, context: &BuildContext) -> Built {
+        (self.build)(context, self)
     }
 
     /// Gives `object` this child's name, labels and owner.
-    pub fn is(self, builder: &Builder, object: impl Resource + Serialize) -> Built {
-        Ok(Some(self.of(&builder.cluster.namespace, builder.owner(), object)))
+    pub fn manifest(self, context: &BuildContext, object: impl Resource + Serialize) -> Built {
+        Ok(Some(self.manifest_for(&context.cluster.namespace, context.owner(), object)))
     }
 
-    pub fn of(self, namespace: &str, owner: OwnerReference, object: impl Resource + Serialize) -> Manifest {
+    pub fn manifest_for(
+        self,
+        namespace: &str,
+        owner: OwnerReference,
+        object: impl Resource + Serialize,
+    ) -> Manifest {
         let mut object = self.named(namespace, &owner.name, object);
         object.meta_mut().owner_references = Some(vec![owner]);
         Manifest::new(object)
@@ -86,10 +93,15 @@ impl Child {
 }
 
 /// A StatefulSet of one pod, or of none once a suspended cluster has drained.
-pub fn single_pod(builder: &Builder, child: Child, role: Role, template: PodTemplateSpec) -> StatefulSetSpec {
+pub fn single_pod(
+    context: &BuildContext,
+    child: Child,
+    role: Role,
+    template: PodTemplateSpec,
+) -> StatefulSetSpec {
     StatefulSetSpec {
-        replicas: Some((builder.master != MasterPhase::Off).into()),
-        service_name: Some(child.name(&builder.cluster.name)),
+        replicas: Some((context.master != MasterPhase::Off).into()),
+        service_name: Some(child.name(&context.cluster.name)),
         // The operator chooses the moment, and an unready pod must not block a fix.
         update_strategy: Some(StatefulSetUpdateStrategy {
             type_: Some("OnDelete".into()),
@@ -97,7 +109,7 @@ pub fn single_pod(builder: &Builder, child: Child, role: Role, template: PodTemp
         }),
         pod_management_policy: Some("Parallel".into()),
         revision_history_limit: Some(1),
-        selector: selecting(builder.selector(role)),
+        selector: selecting(context.selector(role)),
         template,
         ..Default::default()
     }

@@ -4,27 +4,28 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidepool_api::reason::{Explanation, Reason};
-use tidepool_api::valid::Lockstep;
+use tidepool_api::valid::ImageAndAuth;
+use tidepool_common::backoff::Waits;
 
 use super::action::Action;
 use super::children::Child;
-use super::desired::Builder;
+use super::desired::BuildContext;
 use super::master::{ClaimRecord, DEFAULT_CLAIM, MasterPhase};
 use super::state::ClusterState;
 use crate::pods::Adaptation;
-use crate::runtime::backoff::{Failure, RETRY, Waits};
-use crate::runtime::owner::Outcome;
+use crate::runtime::backoff::{Failure, RETRY};
+use crate::runtime::writer::Outcome;
 
 /// A namesake's objects are usually on their way out.
 const NAME_TAKEN_RETRY: Waits = (RETRY.0, Duration::from_secs(2));
 
-/// What else of a `Builder` can change under one spec.
+/// What else of a `BuildContext` can change under one spec.
 type Inputs = (Adaptation, MasterPhase, bool, Option<ClaimRecord>, u32, usize);
 
 /// What is kept from round to round, for one generation of the spec.
 #[derive(Clone, Debug, Default)]
 pub struct Children {
-    built_for: Option<(Lockstep, Inputs)>,
+    built_for: Option<(ImageAndAuth, Inputs)>,
     /// The children would otherwise be built every second.
     digests: Vec<(Child, Option<String>)>,
     failures: Vec<(Child, Failure)>,
@@ -34,23 +35,23 @@ impl Children {
     pub fn plan<'p>(
         &'p mut self,
         state: &'p ClusterState,
-        builder: Builder<'p>,
+        context: BuildContext<'p>,
         now: Timestamp,
         actions: &'p mut Vec<Action>,
     ) -> ChildPlan<'p> {
         let rest = (
-            builder.adaptation,
-            builder.master,
+            context.adaptation,
+            context.master,
             state.master_failure.is_some(),
-            builder.default_claim,
-            builder.protected,
-            builder.offered().count(),
+            context.default_claim,
+            context.protected,
+            context.offered().count(),
         );
-        if self.built_for.as_ref().is_none_or(|built| (&built.0, built.1) != (builder.lockstep, rest)) {
-            self.built_for = Some((builder.lockstep.clone(), rest));
+        if self.built_for.as_ref().is_none_or(|built| (&built.0, built.1) != (context.image_and_auth, rest)) {
+            self.built_for = Some((context.image_and_auth.clone(), rest));
             self.digests.clear();
         }
-        ChildPlan { kept: self, state, builder, now, actions }
+        ChildPlan { kept: self, state, context, now, actions }
     }
 
     pub fn learn(&mut self, child: Child, outcome: &Outcome, now: Timestamp) {
@@ -92,7 +93,7 @@ impl Children {
 pub struct ChildPlan<'p> {
     kept: &'p mut Children,
     state: &'p ClusterState<'p>,
-    pub builder: Builder<'p>,
+    pub context: BuildContext<'p>,
     now: Timestamp,
     pub actions: &'p mut Vec<Action>,
 }
@@ -150,8 +151,7 @@ impl ChildPlan<'_> {
     fn digest(&mut self, child: Child) -> Option<&String> {
         let digests = &mut self.kept.digests;
         let at = digests.iter().position(|(built, _)| *built == child).unwrap_or_else(|| {
-            digests
-                .push((child, child.manifest(&self.builder).ok().flatten().map(|manifest| manifest.digest)));
+            digests.push((child, child.build(&self.context).ok().flatten().map(|manifest| manifest.digest)));
             digests.len() - 1
         });
         digests[at].1.as_ref()

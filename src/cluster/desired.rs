@@ -6,16 +6,18 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use tidepool_api::cluster::Cluster;
+use tidepool_api::field::Invalid;
 use tidepool_api::names;
-use tidepool_api::valid::{Group, Invalid, Lockstep, ValidCluster};
-use tidepool_scaling::allocator::Shape;
+use tidepool_api::valid::{Group, ImageAndAuth, ValidCluster};
+use tidepool_client::pods::{Fault, Role};
+use tidepool_scaling::allocator::PodRequirements;
 use tidepool_scaling::autoscaler::packing::Room;
 
 use super::master::{self, ClaimRecord, MasterPhase, MasterPlan, Offer};
 use super::revision::{PreviousRevision, RevisionId};
 use super::rollouts::ProvenRevision;
 use super::{connect, gateway, history, workers};
-use crate::pods::{Adaptation, Daemon, Fault, OperatorConfig, Role, SparkPod, devices, strings};
+use crate::pods::{Adaptation, Daemon, OperatorConfig, SparkPod, devices, strings};
 
 #[derive(Clone, Debug)]
 pub struct Desired {
@@ -23,7 +25,7 @@ pub struct Desired {
     pub cluster: ValidCluster,
     pub config: Arc<OperatorConfig>,
     /// What a worker of each group asks of a node, with what admission adds.
-    pub shapes: Vec<Arc<Shape>>,
+    pub shapes: Vec<Arc<PodRequirements>>,
     /// What it offers to Spark.
     pub rooms: Vec<Room>,
     /// `None` until this leader has asked the API server.
@@ -58,13 +60,13 @@ impl Desired {
 
     /// Builds each kind of pod once, so that no later round can fail to.
     fn build(object: &Cluster, cluster: ValidCluster, config: Arc<OperatorConfig>) -> Result<Self, Invalid> {
-        let builder = Builder::of_spec(&cluster, &config);
-        master::template(&builder)?;
+        let context = BuildContext::of_spec(&cluster, &config);
+        master::template(&context)?;
         let groups = cluster.groups.iter();
         let shapes = groups.map(|group| shape(&cluster, group, &config)).collect::<Result<_, _>>()?;
-        gateway::template(&builder)?;
-        connect::pod(&builder)?;
-        history::pod(&builder)?;
+        gateway::template(&context)?;
+        connect::pod(&context)?;
+        history::pod(&context)?;
         Ok(Self {
             shapes,
             rooms: cluster.groups.iter().map(|group| room(&cluster, group)).collect(),
@@ -81,15 +83,20 @@ impl Desired {
         })
     }
 
-    pub fn builder<'a>(&'a self, lockstep: &'a Lockstep, master: MasterPlan, protected: u32) -> Builder<'a> {
+    pub fn build_context<'a>(
+        &'a self,
+        image_and_auth: &'a ImageAndAuth,
+        master: MasterPlan,
+        protected: u32,
+    ) -> BuildContext<'a> {
         let cluster = &self.cluster;
         let adaptation = self.adaptation.unwrap_or_default();
         let master_from = self.former_master.as_deref().filter(|_| master.goes_back).unwrap_or(cluster);
-        Builder {
+        BuildContext {
             cluster,
             config: &self.config,
             adaptation,
-            lockstep,
+            image_and_auth,
             master: master.phase,
             master_from,
             default_claim: master.default_claim,
@@ -103,9 +110,9 @@ pub(super) fn shape(
     cluster: &ValidCluster,
     group: &Group,
     config: &OperatorConfig,
-) -> Result<Arc<Shape>, Invalid> {
-    let pod = workers::pod(&Builder::of_spec(cluster, config), group, "", None)?;
-    Ok(Arc::new(Shape::of(&pod.spec.unwrap_or_default())))
+) -> Result<Arc<PodRequirements>, Invalid> {
+    let pod = workers::pod(&BuildContext::of_spec(cluster, config), group, "", None)?;
+    Ok(Arc::new(PodRequirements::of(&pod.spec.unwrap_or_default())))
 }
 
 pub(super) fn room(cluster: &ValidCluster, group: &Group) -> Room {
@@ -115,12 +122,12 @@ pub(super) fn room(cluster: &ValidCluster, group: &Group) -> Room {
 
 /// What the objects of one cluster are built from.
 #[derive(Clone, Copy)]
-pub struct Builder<'a> {
+pub struct BuildContext<'a> {
     pub cluster: &'a ValidCluster,
     pub config: &'a OperatorConfig,
     pub adaptation: Adaptation,
     /// The settings in force, which lag the spec's until the cluster is idle.
-    pub lockstep: &'a Lockstep,
+    pub image_and_auth: &'a ImageAndAuth,
     pub master: MasterPhase,
     /// `cluster`, unless the master has gone back to an earlier revision.
     pub master_from: &'a ValidCluster,
@@ -131,16 +138,16 @@ pub struct Builder<'a> {
     pub desired: Option<&'a Desired>,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> BuildContext<'a> {
     /// For the objects as they will be once the spec is in force.
     pub fn of_spec(cluster: &'a ValidCluster, config: &'a OperatorConfig) -> Self {
         let adaptation = Adaptation::default();
-        let lockstep = &cluster.lockstep;
+        let image_and_auth = &cluster.image_and_auth;
         Self {
             cluster,
             config,
             adaptation,
-            lockstep,
+            image_and_auth,
             master: MasterPhase::Ready,
             master_from: cluster,
             default_claim: None,
@@ -158,7 +165,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn pod(&self, daemon: Daemon) -> SparkPod {
-        SparkPod::daemon(self.cluster, self.config, self.lockstep, self.adaptation, daemon)
+        SparkPod::daemon(self.cluster, self.config, self.image_and_auth, self.adaptation, daemon)
     }
 
     pub fn speed_up(&self, pod: &mut SparkPod, role: Role) {

@@ -9,7 +9,7 @@ use tidepool_api::status::{ClusterStatus, ConditionType};
 use super::action::{Action, NewWorker, Outcomes};
 use crate::runtime::conditions::holds;
 use crate::runtime::events::Note;
-use crate::runtime::owner::Outcome;
+use crate::runtime::writer::Outcome;
 
 pub fn of_actions(outcomes: &Outcomes) -> Vec<Note> {
     let mut pods = BTreeMap::<_, Vec<&str>>::new();

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidepool_api::reason::WorkerState;
 use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::PodView;
 use tidepool_common::time::elapsed;
 
 use super::children::Child;
@@ -14,7 +15,6 @@ use super::master;
 use super::observe::Observed;
 use super::safeguard::Safeguard;
 use super::workers::Worker;
-use crate::pods::PodView;
 use crate::runtime::child::ChildView;
 use crate::runtime::clock::{after, whole_seconds};
 use crate::spark::Snapshot;
@@ -98,7 +98,10 @@ impl<'a> Facts<'a> {
     /// As its Application gives it, or else as Spark does.
     pub fn user(&self, application: &Application) -> String {
         let pod = self.driver_of(&application.id);
-        let given = pod.and_then(|pod| pod.driver.as_ref()).map(|it| &it.user).filter(|it| !it.is_empty());
+        let given = pod
+            .and_then(|pod| pod.driver.as_ref())
+            .map(|driver| &driver.user)
+            .filter(|user| !user.is_empty());
         given.unwrap_or(&application.user).clone()
     }
 
@@ -135,7 +138,8 @@ impl<'a> Facts<'a> {
     pub fn is_down(&self, workers: &[Worker]) -> bool {
         // One that never registered, and does not match the master, cannot have been given work by it.
         let stranded = |pod: &PodView| {
-            !pod.has_registered() && self.master.is_some_and(|master| master.lockstep != pod.lockstep)
+            !pod.has_registered()
+                && self.master.is_some_and(|master| master.image_and_auth != pod.image_and_auth)
         };
         let carries_on = |pod: &PodView| pod.is_running() && !pod.deleting && !stranded(pod);
         self.snapshot().is_none()

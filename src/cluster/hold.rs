@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use tidepool_api::queue::DEFAULT_QUEUE;
 use tidepool_api::reason::{Reason, WorkerState};
-use tidepool_scaling::allocator::{Charge, GroupName, GroupRequest, Held, Hold, Request, Shape};
+use tidepool_client::pods::{PodView, Role};
+use tidepool_scaling::allocator::{Charge, GroupName, GroupRequest, Held, Hold, PodRequirements, Request};
 
 use super::access::{BUDGET, budget};
 use super::action::Outcomes;
@@ -13,48 +14,47 @@ use super::drivers::Answer;
 use super::round::Round;
 use super::validation::Refusal;
 use super::{apply, desired, workers};
-use crate::pods::{PodView, Role};
 use crate::runtime::cache::Dependents;
 use crate::runtime::kubernetes::Error;
-use crate::runtime::owner::Target;
+use crate::runtime::writer::Target;
 
 pub(super) async fn hold(round: &Round<'_>, refusal: &Refusal) -> Result<(), Error> {
-    let Round { context, owner, wake, previous, .. } = round;
-    let uid = owner.metadata.uid.as_deref().unwrap_or_default();
-    let cached = context.cache.dependents(owner.key);
+    let Round { context, writer, wake, previous, .. } = round;
+    let uid = writer.metadata.uid.as_deref().unwrap_or_default();
+    let cached = context.cache.dependents(writer.key);
     let queue = round.spec().map(|spec| spec.queue.as_str());
     let (request, charges) = standing_request(uid, queue, &cached.pods);
-    context.allocator.allocate(owner.key, request, charges, wake).await;
+    context.allocator.allocate(writer.key, request, charges, wake).await;
 
-    let why = Reason::InvalidSpec.because(refusal.to_string()).of_cluster(&owner.key.name);
-    context.board.claims(owner.key, wake);
-    context.board.answer(owner.key, None, |_| Some(Answer::Wait(why.clone())));
-    if owner.metadata.deletion_timestamp.is_some() {
-        return owner.keep_finalizer(false).await;
+    let why = Reason::InvalidSpec.because(refusal.to_string()).of_cluster(&writer.key.name);
+    context.admissions.claims(writer.key, wake);
+    context.admissions.answer(writer.key, None, |_| Some(Answer::Wait(why.clone())));
+    if writer.metadata.deletion_timestamp.is_some() {
+        return writer.keep_finalizer(false).await;
     }
 
-    let status = refusal.status(owner.metadata.generation.unwrap_or_default(), previous, round.now());
-    context.metrics.record_invalid(owner.key, &status);
+    let status = refusal.status(writer.metadata.generation.unwrap_or_default(), previous, round.now());
+    context.metrics.record_invalid(writer.key, &status);
     round.write_status(&status, &Outcomes::new()).await?;
     protect_pods(round, uid, &cached).await
 }
 
 /// Puts every pod that may have work under the disruption budget.
 async fn protect_pods(round: &Round<'_>, uid: &str, cached: &Dependents) -> Result<(), Error> {
-    let owner = &round.owner;
+    let writer = &round.writer;
     // Any pod may become ready before this Cluster has another round.
     let may_be_ready = |pod: &PodView| !pod.deleting && (pod.driver.is_none() || pod.is_live_driver());
     let is_covered =
         |pod: &PodView| pod.protected || !matches!(pod.role, Some(Role::Gateway | Role::History));
     let covered = cached.pods.iter().filter(|pod| may_be_ready(pod) && is_covered(pod)).count() as u32;
-    let name = BUDGET.name(&owner.key.name);
-    let budget = budget::manifest(&owner.key.namespace, desired::owner(&owner.key.name, uid), covered);
+    let name = BUDGET.name(&writer.key.name);
+    let budget = budget::manifest(&writer.key.namespace, desired::owner(&writer.key.name, uid), covered);
     let found = cached.children.get(BUDGET.kind, &name);
     if found.is_some_and(|found| found.applied.as_ref() != Some(&budget.digest)) {
-        owner.apply_child(BUDGET.kind, name, budget).await?;
+        writer.apply_child(BUDGET.kind, name, budget).await?;
     }
     for pod in exposed(uid, &cached.pods) {
-        apply::label(owner, &pod, WorkerState::Unknown, true, Some(false)).await?;
+        apply::label(writer, &pod, WorkerState::Unknown, true, Some(false)).await?;
     }
     Ok(())
 }
@@ -75,7 +75,7 @@ fn standing_request(
     for pod in ours() {
         let name = pod.group.clone().map_or(GroupName::Ungrouped, GroupName::Workers);
         let group = groups.entry(name.clone()).or_insert_with(|| {
-            let shape = Arc::new(Shape::requesting(pod.requests.iter().cloned().collect()));
+            let shape = Arc::new(PodRequirements::requesting(pod.requests.iter().cloned().collect()));
             GroupRequest { name, shape, wanted: 0, headroom: 0, workers: Vec::new() }
         });
         let requests = group.shape.other(&pod.requests);

@@ -6,21 +6,21 @@ use serde_json::{Value, json};
 use tidepool_api::application::ValidApplication;
 use tidepool_api::labels::{self, Labels};
 use tidepool_api::names;
+use tidepool_client::pods::PodView;
 
 use super::action::Action;
-use super::desired::Builder;
+use super::desired::BuildContext;
 use super::gateway;
 use super::state::ClusterState;
-use crate::pods::PodView;
 
 /// Patches for each round, so that an edit of a large cluster delays no worker.
 const AT_ONCE: usize = 32;
 
 /// `queue` is the one that granted the pod, if any did.
-fn wanted(builder: &Builder, queue: Option<&str>, application: Option<&ValidApplication>) -> Labels {
-    let mut labels = builder.cluster.pod_labels.clone();
-    labels.extend(application.iter().flat_map(|it| it.pod_labels.clone()));
-    let queue = queue.unwrap_or(&builder.cluster.queue);
+fn wanted(context: &BuildContext, queue: Option<&str>, application: Option<&ValidApplication>) -> Labels {
+    let mut labels = context.cluster.pod_labels.clone();
+    labels.extend(application.iter().flat_map(|application| application.pod_labels.clone()));
+    let queue = queue.unwrap_or(&context.cluster.queue);
     let start = queue[..queue.floor_char_boundary(63)].trim_end_matches(['-', '.']);
     if labels::is_value(start) {
         labels.insert(names::QUEUE.into(), start.into());
@@ -33,8 +33,8 @@ fn keys(labels: &Labels) -> String {
 }
 
 /// For a pod that is about to be made.
-pub fn put_on(mut pod: Pod, builder: &Builder, application: Option<&ValidApplication>) -> Pod {
-    let labels = wanted(builder, pod.annotations().get(names::QUEUE).map(String::as_str), application);
+pub fn put_on(mut pod: Pod, context: &BuildContext, application: Option<&ValidApplication>) -> Pod {
+    let labels = wanted(context, pod.annotations().get(names::QUEUE).map(String::as_str), application);
     pod.annotations_mut().insert(names::PASSED.into(), keys(&labels));
     pod.labels_mut().extend(labels);
     pod
@@ -48,16 +48,16 @@ pub fn patch(labels: &Labels, dropped: &[String]) -> (Value, Value) {
 }
 
 /// A pod that has `other` actions waits, since a delete may name its version.
-pub fn plan(state: &ClusterState, builder: &Builder, other: &[Action]) -> Vec<Action> {
+pub fn plan(state: &ClusterState, context: &BuildContext, other: &[Action]) -> Vec<Action> {
     let cluster = state.cluster();
     let observed = state.observed;
-    let usual = wanted(builder, None, None);
+    let usual = wanted(context, None, None);
     let action = |(pod, application): (&PodView, Option<_>)| {
-        let queue = pod.queue.as_deref().filter(|queue| *queue != builder.cluster.queue);
-        let own = (queue.is_some() || application.is_some()).then(|| wanted(builder, queue, application));
+        let queue = pod.queue.as_deref().filter(|queue| *queue != context.cluster.queue);
+        let own = (queue.is_some() || application.is_some()).then(|| wanted(context, queue, application));
         let labels = own.as_ref().unwrap_or(&usual);
         let is_met = pod.passed.iter().map(|(key, value)| (key, value)).eq(labels);
-        let is_free = || other.iter().all(|action| action.pod().is_none_or(|it| it.uid != pod.uid));
+        let is_free = || other.iter().all(|action| action.pod().is_none_or(|target| target.uid != pod.uid));
         (!is_met && !pod.deleting && is_free()).then(|| {
             let dropped =
                 pod.passed.iter().map(|(key, _)| key.clone()).filter(|key| !labels.contains_key(key));

@@ -22,7 +22,7 @@ use super::demand::Requested;
 use super::meter::Totals;
 use super::state::ClusterState;
 use crate::runtime::conditions::holds;
-use crate::runtime::owner::Outcome;
+use crate::runtime::writer::Outcome;
 use crate::spark::master::Master;
 
 pub struct Metrics {

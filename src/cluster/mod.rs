@@ -69,7 +69,7 @@ pub struct Context {
     pub config: Arc<OperatorConfig>,
     pub cache: Arc<Cache<Cluster>>,
     pub allocator: Allocator,
-    pub board: drivers::AdmissionQueue,
+    pub admissions: drivers::AdmissionQueue,
     pub metrics: metrics::Metrics,
     /// Turns for the dry runs of specs that are already admitted.
     pub dry_runs: Semaphore,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_client::pods::PodView;
 use tidepool_wire::exchange::{GatewayConfig, GatewayReport};
 use tokio::time::Instant;
 
@@ -12,7 +13,6 @@ use super::desired::Desired;
 use super::drivers::{self, DriverRequest, ScheduledDemand};
 use super::round::Round;
 use super::{connect, gateway, master};
-use crate::pods::PodView;
 use crate::runtime::cache::Dependents;
 use crate::runtime::spark::Host;
 use crate::spark::Snapshot;
@@ -42,13 +42,13 @@ pub(super) async fn observe(
     poller: &mut Poller,
     notice: Option<&GatewayConfig>,
 ) -> (Observed, Option<Arc<dyn Host>>) {
-    let Round { context, owner, previous, wake, .. } = round;
+    let Round { context, writer, previous, wake, .. } = round;
     let cluster = &desired.cluster;
     let host = |pod: &PodView| {
         let ip = pod.ip.filter(|_| pod.is_running() && !pod.deleting)?;
         Some(context.ports.spark.host(&cluster.namespace, &pod.name, ip))
     };
-    let before = context.cache.dependents(owner.key);
+    let before = context.cache.dependents(writer.key);
     let master = master::pod(cluster, &before);
     let inherited = before.pods.iter().filter(|pod| master.is_some_and(|master| pod.predates(master)));
     let inherited: Vec<_> = inherited.filter_map(|pod| pod.ip).collect();
@@ -86,8 +86,8 @@ pub(super) async fn observe(
     };
 
     // Pods are read after Spark, so that they are no older than what it says of them.
-    let kubernetes = context.cache.dependents(owner.key);
-    let mut claims = context.board.claims(owner.key, wake);
+    let kubernetes = context.cache.dependents(writer.key);
+    let mut claims = context.admissions.claims(writer.key, wake);
     claims.splice(..0, connect::claim(desired, &kubernetes, gateway.as_ref()));
     let nodes = || kubernetes.pods.iter().filter_map(|pod| pod.node.as_ref());
     let cordons = context.allocator.cordons(nodes());
@@ -98,7 +98,7 @@ pub(super) async fn observe(
         kubernetes,
         spark,
         claims,
-        bookings: context.board.bookings(owner.key),
+        bookings: context.admissions.bookings(writer.key),
         gateway,
         cordons,
         lost,

@@ -24,8 +24,8 @@ use super::state::ClusterState;
 use super::validation::{Refusal, Validation};
 use crate::runtime::cache::Object;
 use crate::runtime::kubernetes::Error;
-use crate::runtime::owner::{Outcome, Owner};
 use crate::runtime::runner::{Next, Reconciler};
+use crate::runtime::writer::{Outcome, Writer};
 use crate::spark::poller::Poller;
 
 pub struct ClusterReconciler {
@@ -59,7 +59,8 @@ async fn reconcile(round: &Round<'_>, memory: &mut Memory) -> Next {
     let state = planner.state(&desired, &observed, round.now());
     let requested = planner.request(&state);
     let request = planner.with_drivers(&requested);
-    let grant = round.context.allocator.allocate(round.owner.key, request, state.charges(), round.wake).await;
+    let grant =
+        round.context.allocator.allocate(round.writer.key, request, state.charges(), round.wake).await;
     let grant = planner.admit_drivers(&state, &requested, grant);
     let plan = planner.plan(&state, &grant, round.now());
 
@@ -82,7 +83,7 @@ async fn reconcile(round: &Round<'_>, memory: &mut Memory) -> Next {
 async fn refuse(round: &Round<'_>, memory: &mut Memory, refusal: &Refusal) -> Next {
     memory.planner = Planner::default();
     memory.notice = None;
-    let pods = round.context.cache.dependents(round.owner.key).pods;
+    let pods = round.context.cache.dependents(round.writer.key).pods;
     round.record_usage(&mut memory.meter, round.meter_input(&pods));
     match hold(round, refusal).await {
         Ok(()) => memory.validation.retry(),
@@ -117,9 +118,10 @@ async fn publish(
     mut report: Report<'_>,
     outcomes: &Outcomes<'_>,
 ) -> Result<(), Error> {
-    let Context { board, metrics, .. } = round.context;
-    let key = round.owner.key;
-    board.answer(key, Some((desired.clone(), state.lockstep.clone())), |pod| report.answers.remove(pod));
+    let Context { admissions, metrics, .. } = round.context;
+    let key = round.writer.key;
+    admissions
+        .answer(key, Some((desired.clone(), state.image_and_auth.clone())), |pod| report.answers.remove(pod));
     metrics.record(key, state, requested, &report.status, outcomes);
     let is_going = outcomes.iter().any(|(action, _)| **action == Action::RemoveFinalizer);
     if is_going {
@@ -145,20 +147,20 @@ impl Reconciler<Cluster> for ClusterReconciler {
         let no_status = ClusterStatus::default();
         let previous =
             object.0.as_ref().ok().and_then(|cluster| cluster.status.as_ref()).unwrap_or(&no_status);
-        let owner = Owner {
+        let writer = Writer {
             kubernetes: &context.ports.kubernetes,
             cache: &*context.cache,
             key,
             metadata: object.meta(),
         };
-        let next = reconcile(&Round { context, object, previous, owner, wake }, memory).await;
+        let next = reconcile(&Round { context, object, previous, writer, wake }, memory).await;
         context.metrics.round(began.elapsed(), next == Next::BackOff);
         next
     }
 
     fn forget(&mut self) {
         self.context.allocator.withdraw(&self.key);
-        self.context.board.close(&self.key);
+        self.context.admissions.close(&self.key);
         self.context.metrics.forget(&self.key);
     }
 }

@@ -9,10 +9,10 @@ use kube::ResourceExt;
 use tidepool_api::cluster::Cluster;
 use tidepool_api::names;
 use tidepool_api::valid::{Group, ValidCluster};
+use tidepool_client::pods::PodView;
 
 use super::desired::{self, Desired};
 use super::rollouts::ProvenRevision;
-use crate::pods::PodView;
 
 /// A group of the spec.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

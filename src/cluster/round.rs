@@ -6,23 +6,23 @@ use jiff::Timestamp;
 use kube::Resource;
 use tidepool_api::cluster::{Cluster, ClusterSpec};
 use tidepool_api::status::ClusterStatus;
+use tidepool_client::pods::PodView;
 use tokio::sync::Notify;
 
 use super::action::Outcomes;
 use super::meter::{Meter, MeterInput};
 use super::{Context, events};
-use crate::pods::PodView;
 use crate::runtime::cache::Object;
 use crate::runtime::events::publish;
 use crate::runtime::kubernetes::Error;
-use crate::runtime::owner::Owner;
+use crate::runtime::writer::Writer;
 
 pub(super) struct Round<'a> {
     pub context: &'a Context,
     pub object: &'a Object<Cluster>,
     /// The status that the Cluster has.
     pub previous: &'a ClusterStatus,
-    pub owner: Owner<'a, Cluster>,
+    pub writer: Writer<'a, Cluster>,
     pub wake: &'a Arc<Notify>,
 }
 
@@ -37,7 +37,7 @@ impl Round<'_> {
     }
 
     pub async fn add_finalizer(&self) -> Result<(), Error> {
-        let added = self.owner.keep_finalizer(true).await;
+        let added = self.writer.keep_finalizer(true).await;
         added.inspect_err(|error| tracing::warn!(%error, "cannot add the finalizer"))
     }
 
@@ -49,15 +49,15 @@ impl Round<'_> {
             pending_apps: &[],
             queue: self.spec().map_or("", |spec| &spec.queue),
             period: Default::default(),
-            created: self.owner.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+            created: self.writer.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
             has_archive: self.spec().is_none_or(|spec| spec.history.is_some()),
         }
     }
 
     pub fn record_usage(&self, meter: &mut Meter, input: MeterInput) {
         let Context { ports, metrics, cache, .. } = self.context;
-        if cache.healthy(&self.owner.key.namespace) && meter.read(input, (ports.term)(), self.now()) {
-            metrics.record_usage(self.owner.key, &meter.totals);
+        if cache.healthy(&self.writer.key.namespace) && meter.read(input, (ports.term)(), self.now()) {
+            metrics.record_usage(self.writer.key, &meter.totals);
         }
     }
 
@@ -66,7 +66,7 @@ impl Round<'_> {
         let mut notes = events::of_actions(outcomes);
         let mut written = Ok(false);
         if status != self.previous {
-            written = Box::pin(self.owner.write_status(status)).await;
+            written = Box::pin(self.writer.write_status(status)).await;
         }
         match &written {
             Ok(true) => notes.extend(events::of_conditions(status, self.previous)),

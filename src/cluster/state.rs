@@ -4,7 +4,7 @@
 use std::ops::Deref;
 
 use tidepool_api::reason::WorkerState;
-use tidepool_api::valid::Lockstep;
+use tidepool_api::valid::ImageAndAuth;
 use tidepool_common::time::elapsed;
 use tidepool_scaling::allocator::Charge;
 
@@ -18,7 +18,7 @@ pub struct ClusterState<'a> {
     pub facts: Facts<'a>,
     pub workers: Vec<Worker<'a>>,
     /// The image and secret that pods get now.
-    pub lockstep: Lockstep,
+    pub image_and_auth: ImageAndAuth,
     pub rollouts: Vec<Rollout>,
     /// Why the spec's master does not start, if there is an earlier one to go back to.
     pub master_failure: Option<String>,

@@ -5,10 +5,10 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use tidepool_api::units;
+use tidepool_client::KubeconfigArgs;
 use tracing_subscriber::EnvFilter;
 
 use super::{Options, Reach, operate};
-use crate::kubeconfig::KubeconfigArgs;
 use crate::pods::{NEEDS_IPV4, OperatorConfig};
 
 #[derive(clap::Args)]

@@ -107,9 +107,9 @@ pub async fn lead(ports: Ports, options: &Options, probes: &Probes) -> anyhow::R
     let cache = Arc::new(Cache::default());
     let applications = Arc::new(Cache::default());
     let (config, dry_runs) = (options.config.clone(), Semaphore::new(8));
-    let board = Default::default();
+    let admissions = Default::default();
     let context =
-        Arc::new(Context { ports, config, cache: cache.clone(), allocator, board, metrics, dry_runs });
+        Arc::new(Context { ports, config, cache: cache.clone(), allocator, admissions, metrics, dry_runs });
     let jobs = Arc::new(application::Context::new(context.clone(), applications.clone())?);
     let leadership = Arc::new(Leadership { context: context.clone(), has_started: AtomicBool::new(false) });
     probes.lead(Arc::<Leadership>::downgrade(&leadership));

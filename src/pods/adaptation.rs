@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{Container, PodSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Written;
 use tidepool_api::names;
 use tidepool_api::quantity::Quantity;
+use tidepool_client::pods::spark;
 
 use super::builder::{empty_dir, mount};
 
@@ -103,8 +104,4 @@ impl Limits {
             }
         }
     }
-}
-
-pub fn spark(spec: &PodSpec) -> Option<&Container> {
-    spec.containers.iter().find(|container| container.name == names::CONTAINER)
 }

@@ -3,11 +3,12 @@
 use k8s_openapi::api::core::v1::VolumeMount;
 use tidepool_api::names::{self, AGENT_PORT};
 use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::{Role, WORK_DIR};
 use tidepool_launcher::plan::ENDED_FILE;
 
 use super::builder::{mount, port};
 use super::gateway::archive_address;
-use super::{KEPT_DIR, OperatorConfig, Role, SparkPod, WORK_DIR, empty_dir, from_field, launcher, variable};
+use super::{KEPT_DIR, OperatorConfig, SparkPod, empty_dir, from_field, launcher, variable};
 
 /// An ordinary container after `spark`. As a native sidecar it would start first, and a missing image
 /// would hold up the worker.
@@ -54,7 +55,10 @@ impl SparkPod {
             ]);
             self.mount(KEPT_DIR, empty_dir("kept"));
         }
-        let Some(agent) = self.spec.containers.iter_mut().find(|it| it.name == names::AGENT) else { return };
+        let Some(agent) = self.spec.containers.iter_mut().find(|container| container.name == names::AGENT)
+        else {
+            return;
+        };
         agent.env.get_or_insert_default().extend(variables);
         agent.volume_mounts.get_or_insert_default().extend(driver.map(|_| mount("kept", KEPT_DIR)));
     }

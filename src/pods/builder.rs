@@ -7,16 +7,15 @@ use k8s_openapi::api::core::v1::{
 };
 use kube::api::ObjectMeta;
 use serde_json::json;
+use tidepool_api::field::Invalid;
 use tidepool_api::names;
 use tidepool_api::spark_conf::{SparkConf, properties};
 use tidepool_api::template::Template;
-use tidepool_api::valid::{Invalid, Lockstep, ValidCluster};
+use tidepool_api::valid::{ImageAndAuth, ValidCluster};
+use tidepool_client::pods::{CONF_ANNOTATION, Role};
 use tidepool_launcher::plan::{CONF_FILE, Plan};
 
-use super::{
-    Adaptation, CONF_ANNOTATION, OperatorConfig, Role, agent, host_network, requesting, strings,
-    unprivileged, variable,
-};
+use super::{Adaptation, OperatorConfig, agent, host_network, requesting, strings, unprivileged, variable};
 
 /// The `spark` user of the official images. `runAsNonRoot` needs the number.
 const USER: i64 = 185;
@@ -73,18 +72,18 @@ impl SparkPod {
     pub fn daemon(
         cluster: &ValidCluster,
         config: &OperatorConfig,
-        lockstep: &Lockstep,
+        image_and_auth: &ImageAndAuth,
         adaptation: Adaptation,
         daemon: Daemon,
     ) -> Self {
         let mut settings = strings([("spark.ui.reverseProxy", "true"), ("spark.ui.killEnabled", "false")]);
         settings.extend(daemon.conf);
         settings.extend(cluster.spark_conf.clone());
-        settings.extend(lockstep.auth.iter().flat_map(|_| strings([("spark.authenticate", "true")])));
+        settings.extend(image_and_auth.auth.iter().flat_map(|_| strings([("spark.authenticate", "true")])));
         let launch = [daemon.class, "--properties-file", CONF_FILE].map(String::from);
         let jvm = Jvm {
             role: daemon.role,
-            image: &lockstep.image,
+            image: &image_and_auth.image,
             arguments: launch.into_iter().chain(daemon.arguments).collect(),
             revision: daemon.revision,
             conf: settings,
@@ -92,7 +91,7 @@ impl SparkPod {
             cpu: daemon.cpu,
             memory_mib: daemon.memory_mib,
         };
-        let mut pod = Self::new(cluster, config, lockstep, adaptation, jvm);
+        let mut pod = Self::new(cluster, config, image_and_auth, adaptation, jvm);
         pod.set(variable("SPARK_DAEMON_MEMORY", &format!("{}m", daemon.heap_mib)));
         pod.set(variable("SPARK_DAEMON_JAVA_OPTS", QUICK_START));
         pod
@@ -101,7 +100,7 @@ impl SparkPod {
     pub fn new(
         cluster: &ValidCluster,
         config: &OperatorConfig,
-        lockstep: &Lockstep,
+        image_and_auth: &ImageAndAuth,
         adaptation: Adaptation,
         jvm: Jvm,
     ) -> Self {
@@ -115,7 +114,7 @@ impl SparkPod {
                 ])),
                 annotations: Some(strings([
                     (names::REVISION, jvm.revision),
-                    (names::LOCKSTEP, &json!(lockstep).to_string()),
+                    (names::LOCKSTEP, &json!(image_and_auth).to_string()),
                     ("kubectl.kubernetes.io/default-container", names::CONTAINER),
                 ])),
                 ..Default::default()
@@ -137,7 +136,7 @@ impl SparkPod {
         pod.set(from_field("POD_IP", "status.podIP"));
         pod.set(variable("SPARK_LOCAL_HOSTNAME", "$(POD_IP)"));
         pod.set(variable("SPARK_LAUNCHER_OPTS", QUICK_START));
-        if let Some(secret) = &lockstep.auth {
+        if let Some(secret) = &image_and_auth.auth {
             let key =
                 SecretKeySelector { name: secret.name.clone(), key: secret.key.clone(), optional: None };
             pod.set(from_source(

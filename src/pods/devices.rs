@@ -26,8 +26,11 @@ pub fn offered(conf: &SparkConf, template: &Template) -> Devices {
 fn split(conf: &SparkConf, template: &Template) -> (Devices, Devices) {
     let spark = template.spark().unwrap_or(&Value::Null);
     let variables = spark["env"].as_array().into_iter().flatten();
-    let options = variables.flat_map(|it| {
-        spark_conf::in_variable(it["name"].as_str().unwrap_or(""), it["value"].as_str().unwrap_or(""))
+    let options = variables.flat_map(|variable| {
+        spark_conf::in_variable(
+            variable["name"].as_str().unwrap_or(""),
+            variable["value"].as_str().unwrap_or(""),
+        )
     });
     let settings: Vec<_> =
         conf.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain(options).collect();

@@ -3,12 +3,14 @@
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec, Volume, VolumeMount};
 use kube::api::ObjectMeta;
 use tidepool_api::cluster::{Place, ValidGateway};
+use tidepool_api::field::Invalid;
 use tidepool_api::names::{self, ARCHIVE_SUFFIX, CONNECT_SERVER_SUFFIX, HISTORY_PORT, HISTORY_SUFFIX};
-use tidepool_api::valid::{Invalid, ValidCluster};
+use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::Role;
 use tidepool_wire::ports::{ARCHIVE_PORT, CONNECT_PORT, GATEWAY_PORT, GATEWAY_UI_PORT, MASTER_UI_PORT};
 
 use super::builder::{merged, mount, port, restricted};
-use super::{Adaptation, OperatorConfig, Role, claimed, secret_volume, strings, variable};
+use super::{Adaptation, OperatorConfig, claimed, secret_volume, strings, variable};
 
 pub const TOKEN_DIR: &str = "/etc/tidepool-token";
 const TLS_DIR: &str = "/etc/tidepool-tls";

@@ -5,13 +5,12 @@
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use tidepool_api::names::{self, AGENT_PORT};
+use tidepool_client::pods::CONTROL_PORT_NAME;
+use tidepool_client::pods::Role;
 use tidepool_wire::ports::CONNECT_PORT;
 
 use super::builder::port;
-use super::{Role, variable};
-
-/// The name of the port for `tidepool top`, `logs` and `profile`, on an agent that does not have the usual one.
-pub const CONTROL_PORT_NAME: &str = "agent-control";
+use super::variable;
 
 /// Each agent takes two ports: one for metrics, and the next for control.
 const MASTER_AGENT_PORT: u16 = 9410;

@@ -1,65 +1,32 @@
-//! Pure: Spark's pods as we [build](SparkPod) them, and as we [read](PodView) them back.
+//! Pure: Spark's pods as we [build](SparkPod) them. `tidepool_client::pods` reads them back.
 
 mod adaptation;
 mod agent;
 mod builder;
 mod class_data;
 pub mod devices;
-mod driver;
-mod fault;
 pub mod gateway;
 pub mod guard;
 mod host_network;
-mod intent;
 mod jit;
 mod launcher;
 mod mempool;
 mod scratch;
-mod stop;
-mod view;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Capabilities, Container, EnvVar, ResourceRequirements, SecurityContext};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::api::ObjectMeta;
 
-pub use self::adaptation::{Adaptation, spark};
+pub use self::adaptation::Adaptation;
 pub use self::builder::{Daemon, Jvm, SparkPod, claimed, empty_dir, from_field, secret_volume};
-pub use self::driver::{DriverView, End};
-pub use self::fault::{Fault, FaultKind};
-pub use self::host_network::CONTROL_PORT_NAME;
-pub use self::intent::Intent;
-pub use self::stop::{Stop, StopCause};
-pub use self::view::{ContainerState, PodView, fence_name};
 
-/// A worker's executors run here, and the agent reads their logs.
-pub const WORK_DIR: &str = "/var/lib/spark/work";
 /// A driver writes here what its agent ships to the archive.
 pub const KEPT_DIR: &str = "/var/lib/spark/kept";
-/// The volume for a master's recovery state.
-pub const RECOVERY_VOLUME: &str = "recovery";
-/// A master with this variable holds a lock on the file that it names for as long as it lives.
-pub const RECOVERY_LOCK: &str = "TIDEPOOL_RECOVERY_LOCK";
-/// Spark 3.5 does not know this setting.
-pub const MAX_DRIVERS: &str = "spark.deploy.maxDrivers";
 /// What is said of a pod whose first address is not IPv4.
 pub const NEEDS_IPV4: &str = "has an IPv6 address, which Tidepool does not support: \
                               use a cluster with IPv4, or a dual-stack one that has IPv4 first";
-/// Settings ride on the pod itself, so they cannot change under it or be missing when it starts.
-const CONF_ANNOTATION: &str = "tidepool.dev/spark-conf";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum Role {
-    Master,
-    Worker,
-    Driver,
-    Connect,
-    Gateway,
-    History,
-}
 
 /// What the operator's own flags add to every cluster. Changing it outdates no pod.
 #[derive(Clone, Debug)]
@@ -116,12 +83,6 @@ pub fn selecting(labels: BTreeMap<String, String>) -> LabelSelector {
 
 pub fn variable(name: &str, value: &str) -> EnvVar {
     EnvVar { name: name.into(), value: Some(value.into()), value_from: None }
-}
-
-/// Labels can be copied; this cannot be mistaken.
-pub fn controller_uid(metadata: &ObjectMeta) -> Option<String> {
-    let mut owners = metadata.owner_references.iter().flatten();
-    owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.clone())
 }
 
 fn requesting(cpu: &str, memory_mib: u32) -> ResourceRequirements {

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use tidepool_api::spark_conf::SparkConf;
 use tidepool_api::template::Template;
+use tidepool_client::pods::WORK_DIR;
 
-use super::{SparkPod, WORK_DIR, empty_dir, variable};
+use super::{SparkPod, empty_dir, variable};
 
 const LOCAL_DIR: &str = "/var/lib/spark/local";
 
@@ -13,7 +14,7 @@ impl SparkPod {
     /// A worker heeds only the variable. A directory that is on no volume of the template's gets an `emptyDir`.
     pub fn add_scratch(&mut self, conf: &SparkConf, template: &Template) {
         let written = conf.get("spark.local.dir").into_iter().flat_map(|list| list.split(','));
-        let mut directories: Vec<_> = written.map(str::trim).filter(|it| !it.is_empty()).collect();
+        let mut directories: Vec<_> = written.map(str::trim).filter(|path| !path.is_empty()).collect();
         if directories.is_empty() {
             directories.push(LOCAL_DIR);
         }

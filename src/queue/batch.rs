@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use jiff::Timestamp;
 use prometheus::Registry;
 use tidepool_api::ObjectKey;
+use tidepool_client::watch::Health;
 use tidepool_scaling::allocator::{Charge, Grant, Ledger, Request};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
@@ -18,7 +19,6 @@ use super::pace::Pace;
 use super::status::Statuses;
 use super::watches::{self, Healths};
 use crate::runtime::clock::Clock;
-use crate::runtime::watch::Health;
 
 /// What made a pass due.
 #[derive(Clone, Copy, Debug)]

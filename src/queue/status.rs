@@ -12,6 +12,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tidepool_api::quantity::{self, Quantity, Resources};
 use tidepool_api::queue::{OperatorPart, Queue, QueueStatus};
+use tidepool_client::watch::Change;
 use tidepool_common::lock;
 use tidepool_scaling::allocator::QueueReport;
 use tokio::sync::Notify;
@@ -21,7 +22,6 @@ use super::Allocator;
 use crate::runtime::clock::Clock;
 use crate::runtime::conditions::Conditions;
 use crate::runtime::kubernetes::applying;
-use crate::runtime::watch::Change;
 
 /// The least time between two rounds of writes, however many passes there are.
 const PACE: Duration = Duration::from_secs(1);

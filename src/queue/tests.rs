@@ -8,7 +8,7 @@ use futures::future::join_all;
 use prometheus::Registry;
 use tidepool_api::ObjectKey;
 use tidepool_api::quantity::Resources;
-use tidepool_scaling::allocator::{Grant, GroupName, GroupRequest, Node, Request, Shape};
+use tidepool_scaling::allocator::{Grant, GroupName, GroupRequest, Node, PodRequirements, Request};
 use tokio::sync::Notify;
 
 use super::{Allocator, Trigger};
@@ -23,7 +23,7 @@ fn cpu(cores: i64) -> Resources {
 
 /// Asks for workers of one core each.
 async fn ask(allocator: &Allocator, key: &ObjectKey, wanted: u32, wake: &Arc<Notify>) -> Grant {
-    let shape = Arc::new(Shape::requesting(cpu(1)));
+    let shape = Arc::new(PodRequirements::requesting(cpu(1)));
     let group = GroupRequest {
         name: GroupName::Workers("default".into()),
         shape,

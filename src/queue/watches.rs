@@ -9,11 +9,11 @@ use k8s_openapi::api::core::v1 as core;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use tidepool_api::queue::Queue;
+use tidepool_client::watch::{Change, Health, Keep, Pruned, changes};
 use tidepool_scaling::allocator::{BoundPod, Node, cordoned_since};
 
 use super::status::Statuses;
 use super::{Allocator, Trigger};
-use crate::runtime::watch::{Change, Health, Keep, Pruned, changes};
 
 /// The server leaves out the pods that take no room, and reports one that finishes as deleted.
 const TAKES_ROOM: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
@@ -63,16 +63,19 @@ pub async fn run(
     );
 }
 
-/// A node's name, what the ledger needs of it, and since when it has been draining.
-type KeptNode = (String, Node, Option<Timestamp>);
+#[derive(Clone, Debug)]
+struct KeptNode {
+    name: String,
+    node: Node,
+    draining_since: Option<Timestamp>,
+}
 
 impl Keep<core::Node> for KeptNode {
     fn keep(node: core::Node) -> Self {
         let name = node.name_any();
         let since = cordoned_since(&node).unwrap_or(Timestamp::MAX);
         let node = Node::from(node);
-        let since = node.draining.then_some(since);
-        (name, node, since)
+        Self { name, draining_since: node.draining.then_some(since), node }
     }
 }
 
@@ -86,13 +89,13 @@ async fn nodes(allocator: &Allocator, api: Api<Pruned<core::Node, KeptNode>>) {
                 &nodes[..]
             }
             Change::Put(node) | Change::Deleted(node) => {
-                state.cordons.remove(&node.0);
-                state.lost.remove(&node.0);
+                state.cordons.remove(&node.name);
+                state.lost.remove(&node.name);
                 if matches!(change, Change::Put(_)) { std::slice::from_ref(node) } else { &[] }
             }
         };
-        for (name, node, since) in present {
-            if let Some(since) = since {
+        for KeptNode { name, node, draining_since } in present {
+            if let Some(since) = draining_since {
                 state.cordons.insert(name.clone(), *since);
             }
             if node.is_lost() {
@@ -102,33 +105,41 @@ async fn nodes(allocator: &Allocator, api: Api<Pruned<core::Node, KeptNode>>) {
         drop(state);
         allocator.update(Trigger::Node, |ledger| match change {
             Change::Listed(nodes) => {
-                ledger.set_all_nodes(nodes.into_iter().map(|(name, node, _)| (name, node)).collect())
+                ledger.set_all_nodes(nodes.into_iter().map(|kept| (kept.name, kept.node)).collect())
             }
-            Change::Put((name, node, _)) => ledger.set_node(&name, Some(node)),
-            Change::Deleted((name, ..)) => ledger.set_node(&name, None),
+            Change::Put(kept) => ledger.set_node(&kept.name, Some(kept.node)),
+            Change::Deleted(kept) => ledger.set_node(&kept.name, None),
         });
         ready(())
     };
     changes(api, Config::default(), allocator.0.healths.nodes.clone(), Pruned::kept).for_each(apply).await;
 }
 
-/// A pod's namespace and name, and the room that it takes.
-type Tenant = (String, String, Option<BoundPod>);
+#[derive(Clone, Debug)]
+struct KeptPod {
+    namespace: String,
+    name: String,
+    /// The room that it takes, if it is on a node.
+    bound: Option<BoundPod>,
+}
 
-impl Keep<core::Pod> for Tenant {
+impl Keep<core::Pod> for KeptPod {
     fn keep(pod: core::Pod) -> Self {
-        (pod.namespace().unwrap_or_default(), pod.name_any(), BoundPod::of(&pod))
+        Self {
+            namespace: pod.namespace().unwrap_or_default(),
+            name: pod.name_any(),
+            bound: BoundPod::of(&pod),
+        }
     }
 }
 
-async fn pods(allocator: &Allocator, api: Api<Pruned<core::Pod, Tenant>>) {
-    let apply = |change: Change<Tenant>| {
+async fn pods(allocator: &Allocator, api: Api<Pruned<core::Pod, KeptPod>>) {
+    let apply = |change: Change<KeptPod>| {
         allocator.update(Trigger::Pod, |ledger| match change {
-            Change::Listed(pods) => ledger.set_all_pods(
-                pods.into_iter().filter_map(|(namespace, name, pod)| Some((namespace, name, pod?))),
-            ),
-            Change::Put((namespace, name, pod)) => ledger.set_pod(&namespace, &name, pod),
-            Change::Deleted((namespace, name, _)) => ledger.set_pod(&namespace, &name, None),
+            Change::Listed(pods) => ledger
+                .set_all_pods(pods.into_iter().filter_map(|pod| Some((pod.namespace, pod.name, pod.bound?)))),
+            Change::Put(pod) => ledger.set_pod(&pod.namespace, &pod.name, pod.bound),
+            Change::Deleted(pod) => ledger.set_pod(&pod.namespace, &pod.name, None),
         });
         ready(())
     };

@@ -1,28 +1,15 @@
-//! Waiting longer after each failure.
+//! Failures that repeat, and when to try again.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tidepool_api::reason::Explanation;
+use tidepool_common::backoff::{Backoff, Waits};
 
 use super::clock::after;
 
-/// The first wait, and the longest.
-pub type Waits = (Duration, Duration);
-
 /// For a write that was refused.
 pub const RETRY: Waits = (Duration::from_millis(500), Duration::from_secs(30));
-
-/// A wait that doubles.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Backoff(u32);
-
-impl Backoff {
-    pub fn next(&mut self, first: Duration, longest: Duration) -> Duration {
-        self.0 = (self.0 + 1).min(20);
-        first.saturating_mul(1 << (self.0 - 1)).min(longest)
-    }
-}
 
 /// Something that keeps failing, and when to try it again.
 #[derive(Clone, Debug)]

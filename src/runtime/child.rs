@@ -3,9 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
 use serde_json::Value;
+use tidepool_api::digest::digest;
 use tidepool_api::names;
 use tidepool_api::quantity::Quantity;
-use tidepool_api::valid::{Lockstep, digest};
+use tidepool_api::valid::ImageAndAuth;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
 pub enum Kind {
@@ -96,7 +97,7 @@ pub struct ChildView {
     pub deleting: bool,
     /// The digest of what we last applied. `None` while someone else may have edited it since.
     pub applied: Option<String>,
-    pub lockstep: Option<Lockstep>,
+    pub image_and_auth: Option<ImageAndAuth>,
     /// The annotation [`names::RECOVERY`].
     pub recovery: Option<Box<str>>,
     /// It is a claim that has a volume.
@@ -116,11 +117,11 @@ impl From<&ObjectMeta> for ChildView {
             uid: metadata.uid.clone().unwrap_or_default(),
             resource_version: metadata.resource_version.clone().unwrap_or_default(),
             generation: metadata.generation,
-            owner: crate::pods::controller_uid(metadata),
+            owner: tidepool_client::pods::controller_uid(metadata),
             is_kept: annotation(names::KEPT).is_some(),
             deleting: metadata.deletion_timestamp.is_some(),
             applied: annotation(names::APPLIED).cloned(),
-            lockstep: annotation(names::LOCKSTEP).and_then(|text| serde_json::from_str(text).ok()),
+            image_and_auth: annotation(names::LOCKSTEP).and_then(|text| serde_json::from_str(text).ok()),
             recovery: annotation(names::RECOVERY).map(|text| text.as_str().into()),
             is_bound: annotation("pv.kubernetes.io/bind-completed").is_some(),
         }

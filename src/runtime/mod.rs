@@ -1,7 +1,7 @@
 //! What any controller needs and no feature owns. Nothing here knows of Clusters.
 //!
 //! ```text
-//! watch ─▶ cache ─▶ runner ─▶ a Reconciler ─▶ owner ─▶ Kubernetes
+//! watch ─▶ cache ─▶ runner ─▶ a Reconciler ─▶ writer ─▶ Kubernetes
 //!            ▲                                  │
 //!            └───────────── replies ────────────┘
 //! ```
@@ -16,13 +16,12 @@ pub mod conditions;
 pub mod events;
 pub mod kubernetes;
 pub mod lease;
-pub mod owner;
 pub mod preflight;
 pub mod probes;
 mod retry_after;
 pub mod runner;
 pub mod spark;
-pub mod watch;
+pub mod writer;
 
 use std::sync::Arc;
 

@@ -63,9 +63,9 @@ impl Probes {
 }
 
 pub async fn serve(listener: TcpListener, probes: Arc<Probes>) {
-    let within = |patience: Duration| {
+    let within = |grace: Duration| {
         get(move |State(probes): State<Arc<Probes>>| async move {
-            match probes.unready_for().is_some_and(|time| time >= patience) {
+            match probes.unready_for().is_some_and(|time| time >= grace) {
                 true => (StatusCode::SERVICE_UNAVAILABLE, "the watches or the lease are not current\n"),
                 false => (StatusCode::OK, "ok\n"),
             }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use kube::Resource;
 use tidepool_api::ObjectKey;
+use tidepool_common::backoff::{Backoff, Waits};
 use tokio::sync::Notify;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::Instrument;
 
-use super::backoff::{Backoff, Waits};
 use super::cache::{Cache, Managed, Object};
 
 /// However many events arrive, rounds are no closer than this.

@@ -9,9 +9,8 @@ use hyper::body::Bytes;
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, Request};
 use kube::{Api, Client};
+use tidepool_client::port_forward;
 use tidepool_wire::http::{self, Route};
-
-use crate::port_forward;
 
 pub trait Spark: Send + Sync {
     fn host(&self, namespace: &str, pod: &str, ip: IpAddr) -> Arc<dyn Host>;

@@ -132,8 +132,10 @@ impl Drivers {
         let mut out = self.asked.values().filter(is_recent).count();
         let mut awaited = Vec::new();
         // Those that have waited longest go first, or the same few would take every turn.
-        let mut in_turn: Vec<_> =
-            live.iter().filter_map(|(id, it)| Some((*id, it.page?, &it.departed))).collect();
+        let mut in_turn: Vec<_> = live
+            .iter()
+            .filter_map(|(id, questions)| Some((*id, questions.page?, &questions.departed)))
+            .collect();
         in_turn.sort_by_key(|(id, ..)| self.asked.get(*id).and_then(|asked| asked.last));
         for (id, page, departed) in in_turn {
             let asked = self.asked.entry(id.to_owned()).or_insert_with(|| Asked {
@@ -226,9 +228,13 @@ impl DriverQuery {
             work.barrier_waits = false;
             work.other_python = false;
         }
-        for active in stages.iter_mut().flat_map(|it| &mut it.active).filter(|it| it.running > 0) {
-            let mut earlier = before.work.stages.iter().flat_map(|it| &it.active);
-            if earlier.any(|it| it.id == active.id && (it.done == active.done || it.oldest.is_some())) {
+        for active in
+            stages.iter_mut().flat_map(|stages| &mut stages.active).filter(|active| active.running > 0)
+        {
+            let mut earlier = before.work.stages.iter().flat_map(|stages| &stages.active);
+            if earlier
+                .any(|stage| stage.id == active.id && (stage.done == active.done || stage.oldest.is_some()))
+            {
                 let base = format!("api/v1/applications/{}/{}", self.id, active.path());
                 active.oldest = stage::oldest(&self.get(&base, stage::OLDEST).await);
             }

@@ -1,8 +1,10 @@
 //! The master's `/json/`: one snapshot of its workers, applications and drivers.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use memchr::memmem;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -20,7 +22,7 @@ pub struct Master {
     pub applications: Vec<Application>,
     /// Likewise.
     pub drivers: Vec<Driver>,
-    /// By ID: those that a worker has free, and those that each executor of an application needs.
+    /// By an application's ID, those that each of its executors needs.
     devices: BTreeMap<String, Devices>,
     /// Whether it has been given any driver since it started.
     pub has_had_drivers: bool,
@@ -42,6 +44,8 @@ pub struct Worker {
     #[serde(rename = "memoryused")]
     pub memory_used_mib: u32,
     pub state: WorkerStatus,
+    #[serde(rename = "resourcesfree", default, deserialize_with = "device_counts")]
+    pub devices_free: Devices,
 }
 
 /// Ordered so that, of several entries for one address, the greatest is the worker that is there now.
@@ -94,25 +98,12 @@ pub struct Driver {
 
 #[derive(Deserialize)]
 struct Reply {
-    workers: Vec<WorkerEntry>,
+    workers: Vec<Worker>,
     activeapps: Vec<Value>,
     activedrivers: Vec<Value>,
     #[serde(default)]
     completeddrivers: Vec<IgnoredAny>,
     status: String,
-}
-
-#[derive(Deserialize)]
-struct WorkerEntry {
-    #[serde(flatten)]
-    worker: Worker,
-    #[serde(default)]
-    resourcesfree: BTreeMap<String, Addresses>,
-}
-
-#[derive(Deserialize)]
-struct Addresses {
-    addresses: Vec<IgnoredAny>,
 }
 
 impl From<Reply> for Master {
@@ -123,13 +114,9 @@ impl From<Reply> for Master {
             let millis = |time: &Value| time.as_i64().or_else(|| time.as_str()?.parse().ok());
             list.sort_by_cached_key(|entry| (millis(&entry["starttime"]), text(entry, "id")));
         }
-        let free = reply.workers.iter().filter(|entry| !entry.resourcesfree.is_empty()).map(|entry| {
-            let counts =
-                entry.resourcesfree.iter().map(|(name, it)| (name.clone(), it.addresses.len() as u32));
-            (entry.worker.id.clone(), counts.collect())
-        });
         let needed = reply.activeapps.iter().filter_map(|entry| {
-            let amount = |it: &Value| Some((text(it, "name"), it["amount"].as_u64()?.try_into().ok()?));
+            let amount =
+                |device: &Value| Some((text(device, "name"), device["amount"].as_u64()?.try_into().ok()?));
             let list = entry["resourcesperexecutor"].as_array().filter(|list| !list.is_empty())?;
             Some((text(entry, "id"), list.iter().filter_map(amount).collect()))
         });
@@ -157,18 +144,39 @@ impl From<Reply> for Master {
             })
         };
         Self {
-            devices: free.chain(needed).collect(),
+            devices: needed.collect(),
             applications: reply.activeapps.iter().map(application).collect(),
             drivers: reply.activedrivers.iter().map(driver).collect(),
             has_had_drivers: !(reply.activedrivers.is_empty() && reply.completeddrivers.is_empty()),
-            workers: reply.workers.into_iter().map(|entry| entry.worker).collect(),
+            workers: reply.workers,
             status: reply.status,
         }
     }
 }
 
+/// A master lists its last 200 applications, which are nine tenths of its reply, and which nothing here needs.
+///
+/// Spark indents its JSON, and no string has a raw line break, so only its own top-level keys can match.
+fn without_finished_applications(reply: &[u8]) -> Cow<'_, [u8]> {
+    let start = memmem::find(reply, b"\n  \"completedapps\" : ");
+    let end = memmem::rfind(reply, b"\n  \"activedrivers\" : ");
+    match start.zip(end) {
+        Some((start, end)) if start < end => Cow::Owned([&reply[..start], &reply[end..]].concat()),
+        _ => Cow::Borrowed(reply),
+    }
+}
+
 fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<IpAddr>, D::Error> {
     Ok(String::deserialize(deserializer)?.trim_matches(['[', ']']).parse().ok())
+}
+
+fn device_counts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Devices, D::Error> {
+    #[derive(Deserialize)]
+    struct Device {
+        addresses: Vec<IgnoredAny>,
+    }
+    let devices = BTreeMap::<String, Device>::deserialize(deserializer)?;
+    Ok(devices.into_iter().map(|(name, device)| (name, device.addresses.len() as u32)).collect())
 }
 
 fn shown<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
@@ -188,7 +196,7 @@ impl Worker {
 impl Master {
     /// Refuses the word of a master that is not `ALIVE`: while recovering it shows busy workers as empty.
     pub fn parse(reply: &[u8]) -> Result<Self, Explanation> {
-        let master: Self = serde_json::from_slice(reply)
+        let master: Self = serde_json::from_slice(&without_finished_applications(reply))
             .map_err(|_| Reason::BadReply.because(Unexpected("a Spark master's JSON status").to_string()))?;
         if master.status != "ALIVE" {
             return Err(
@@ -198,7 +206,7 @@ impl Master {
         Ok(master)
     }
 
-    /// Those that the worker with this ID has free, or that each executor of the application needs.
+    /// Those that each executor of the application with this ID needs.
     pub fn devices(&self, id: &str) -> Devices {
         self.devices.get(id).cloned().unwrap_or_default()
     }

@@ -31,9 +31,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use tidepool_api::reason::Explanation;
+use tidepool_client::pods::PodView;
 use tidepool_wire::agent::Blocks;
-
-use crate::pods::PodView;
 
 /// One look at an `ALIVE` master and what hangs off it. Whatever is missing from it is unknown.
 #[derive(Clone, Debug)]

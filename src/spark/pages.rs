@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_common::backoff::Backoff;
 use tidepool_wire::Id;
 use tokio::time::Instant;
 
 use super::application::Page;
 use super::master::Master;
 use super::poller::get;
-use crate::runtime::backoff::Backoff;
 use crate::runtime::spark::Connection;
 
 const MOST_APPLICATIONS: usize = 500;
@@ -39,7 +39,8 @@ impl Pages {
         deadline: Instant,
     ) -> Read {
         let mut read = Read::default();
-        let mut ids: Vec<_> = master.applications.iter().take(MOST_APPLICATIONS).map(|it| &it.id).collect();
+        let mut ids: Vec<_> =
+            master.applications.iter().take(MOST_APPLICATIONS).map(|application| &application.id).collect();
         self.troubled.retain(|id, _| ids.contains(&id));
         ids.sort_by_key(|id| self.troubled.get(*id).map(|(retry_at, _)| *retry_at));
         for id in ids.into_iter().filter(|id| Id::is_valid(id)) {
@@ -59,7 +60,7 @@ impl Pages {
                 Err(why) => why,
             };
             let is_slow = why.reason == Reason::MasterSlow;
-            let mut backoff = trouble.map(|it| it.1).unwrap_or_default();
+            let mut backoff = trouble.map(|(_, backoff)| backoff).unwrap_or_default();
             let pause = if is_slow { backoff.next(SLOW_RETRY.0, SLOW_RETRY.1) } else { Duration::ZERO };
             self.troubled.insert(id.clone(), (Instant::now() + pause, backoff));
             read.doubt = read.doubt.or(trouble.is_none().then_some(why));

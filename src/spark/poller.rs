@@ -117,7 +117,12 @@ fn questions<'a>(snapshot: &'a Snapshot, is_awaited: bool) -> BTreeMap<&'a str, 
         }
         Questions { page: Some(page), departed, is_awaited }
     };
-    snapshot.master.applications.iter().map(|it| (it.id.as_str(), about(&it.id))).collect()
+    snapshot
+        .master
+        .applications
+        .iter()
+        .map(|application| (application.id.as_str(), about(&application.id)))
+        .collect()
 }
 
 /// Has the master mark the worker at `host` as `DECOMMISSIONED`, so that it places nothing more there.

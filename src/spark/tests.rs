@@ -136,3 +136,18 @@ proptest! {
         prop_assert!(application::Page::parse(&reply[..(reply.len() as f64 * part) as usize]).is_err());
     }
 }
+
+#[test]
+fn passing_over_finished_applications_changes_nothing_whatever_they_are_called() {
+    let lookalike = serde_json::json!("\n  \"completedapps\" : [ ],\n  \"activedrivers\" : ").to_string();
+    for name in ["many-completed.json", "cluster-driver.json", "running-app.json"] {
+        for reply in tidepool_testkit::recordings(name) {
+            let renamed = reply.replace("\"root\"", &lookalike);
+            assert_ne!(renamed, reply, "{name}");
+            for reply in [reply, renamed] {
+                let whole: Master = serde_json::from_str(&reply).unwrap();
+                assert_eq!(Master::parse(reply.as_bytes()), Ok(whole), "{name}");
+            }
+        }
+    }
+}

@@ -137,7 +137,9 @@ pub async fn shipped(
 
 fn has_shipped(reply: &Result<Bytes, http::Error>) -> bool {
     match reply {
-        Ok(reply) => serde_json::from_slice::<Backlog>(reply).is_ok_and(|it| !it.has_unshipped_output),
+        Ok(reply) => {
+            serde_json::from_slice::<Backlog>(reply).is_ok_and(|backlog| !backlog.has_unshipped_output)
+        }
         // An agent of an earlier release cannot say, however long we wait.
         Err(error) => *error == http::Error::Status(404),
     }

@@ -47,8 +47,8 @@ fn samples() -> impl Iterator<Item = (Desired, Value)> {
 }
 
 fn digest(desired: &Desired, child: Child, protected: u32) -> Value {
-    let builder = desired.builder(&desired.cluster.lockstep, MasterPlan::READY, protected);
-    json!(child.manifest(&builder).unwrap().map(|manifest| manifest.digest))
+    let context = desired.build_context(&desired.cluster.image_and_auth, MasterPlan::READY, protected);
+    json!(child.build(&context).unwrap().map(|manifest| manifest.digest))
 }
 
 #[test]
@@ -56,12 +56,12 @@ fn a_new_worker_has_the_name_labels_and_annotations_of_the_first_release() {
     for (desired, stored) in samples() {
         let cluster = &desired.cluster;
         let group = &cluster.groups[0];
-        let builder = desired.builder(&cluster.lockstep, MasterPlan::READY, 1);
+        let context = desired.build_context(&cluster.image_and_auth, MasterPlan::READY, 1);
         let name = workers::name(cluster, group, 0);
         let revision = desired.revisions().next().unwrap();
         let worker = NewWorker { revision, name, replaces: Some("uid/1".into()), queue: "default".into() };
-        let pod = workers::granted_pod(&builder, group, &worker, Timestamp::UNIX_EPOCH).unwrap();
-        let metadata = json!(labels::put_on(pod, &builder, None).metadata);
+        let pod = workers::granted_pod(&context, group, &worker, Timestamp::UNIX_EPOCH).unwrap();
+        let metadata = json!(labels::put_on(pod, &context, None).metadata);
         assert_eq!(lost_field(&json!({"spec": stored["worker"]}), &json!({"spec": metadata})), None);
         assert_eq!(metadata["annotations"][names::REVISION], group.revision);
     }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tidepool_api::cluster::SecretRef;
 use tidepool_api::reason::{Cause, WorkerState};
-use tidepool_api::valid::Lockstep;
+use tidepool_api::valid::ImageAndAuth;
+use tidepool_client::pods::PodView;
 use tidepool_testkit::stored_cluster;
 
 use crate::cluster::access::{BUDGET, CLIENT_CONFIG, DRIVER_POLICY, MASTER_POLICY, WORKER_POLICY};
 use crate::cluster::children::Child;
-use crate::cluster::desired::{Builder, Desired};
+use crate::cluster::desired::{BuildContext, Desired};
 use crate::cluster::master::{CLAIM, SERVICE, STATEFUL_SET};
 use crate::cluster::workers;
-use crate::pods::{OperatorConfig, PodView};
+use crate::pods::OperatorConfig;
 
 fn desired(spec: Value, agent_image: &str) -> Desired {
     let config = OperatorConfig { image: Some(agent_image.into()), ..Default::default() };
@@ -25,14 +26,14 @@ fn with_group(group: Value) -> Value {
 }
 
 fn worker(Desired { cluster, config, .. }: &Desired) -> Value {
-    json!(workers::pod(&Builder::of_spec(cluster, config), &cluster.groups[0], "w", None).unwrap())
+    json!(workers::pod(&BuildContext::of_spec(cluster, config), &cluster.groups[0], "w", None).unwrap())
 }
 
 fn children(Desired { cluster, config, .. }: &Desired) -> Vec<Child> {
     let all =
         [MASTER_POLICY, WORKER_POLICY, DRIVER_POLICY, BUDGET, SERVICE, CLIENT_CONFIG, CLAIM, STATEFUL_SET];
     all.into_iter()
-        .filter(|child| child.manifest(&Builder::of_spec(cluster, config)).unwrap().is_some())
+        .filter(|child| child.build(&BuildContext::of_spec(cluster, config)).unwrap().is_some())
         .collect()
 }
 
@@ -112,7 +113,7 @@ fn a_pod_of_the_first_release_still_opens_whole() {
     }});
     let view = PodView::from(&serde_json::from_value(pod).unwrap());
     let auth = Some(SecretRef { name: "s".into(), key: "k".into() });
-    assert_eq!(view.lockstep, Some(Lockstep { image: "spark".into(), auth }));
+    assert_eq!(view.image_and_auth, Some(ImageAndAuth { image: "spark".into(), auth }));
     assert_eq!((view.state, view.intent.unwrap().cause), (Some(WorkerState::HoldsShuffle), Cause::Drain));
     assert_eq!(
         (view.group.unwrap(), view.revision, view.replaces.unwrap()),

@@ -15,15 +15,15 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use tidepool_api::reason::{Cause, Reason, WorkerState};
 use tidepool_api::status::ClusterStatus;
+use tidepool_client::pods::{ContainerState, Fault, Intent, PodView};
 use tidepool_scaling::allocator::{Grant, GroupGrant, GroupRequest};
 use tidepool_testkit::{stored_cluster, typed};
 
 use crate::cluster::action::{Action, NewWorker};
-use crate::cluster::desired::{Builder, Desired};
+use crate::cluster::desired::{BuildContext, Desired};
 use crate::cluster::observe::Observed;
 use crate::cluster::planner::Planner;
 use crate::cluster::workers::{self, LATE_START_HOLD};
-use crate::pods::{ContainerState, Fault, Intent, PodView};
 use crate::runtime::cache::{Children, Dependents, NamedChild};
 use crate::runtime::child::{ChildView, Kind};
 use crate::spark::master::Master;
@@ -89,7 +89,7 @@ impl World {
             owner: Some(Kind::StatefulSet.to_string()),
             container: ContainerState::Running { ready: true },
             revision: desired.cluster.master.revision.clone(),
-            lockstep: Some(desired.cluster.lockstep.clone()),
+            image_and_auth: Some(desired.cluster.image_and_auth.clone()),
             ..PodView::from(&Default::default())
         };
         let mut world = Self {
@@ -123,13 +123,13 @@ impl World {
         world
     }
 
-    fn builder(&self) -> Builder<'_> {
-        Builder::of_spec(&self.desired.cluster, &self.desired.config)
+    fn build_context(&self) -> BuildContext<'_> {
+        BuildContext::of_spec(&self.desired.cluster, &self.desired.config)
     }
 
     fn pod(&mut self, name: &str, replaces: Option<&str>) -> PodView {
         self.made += 1;
-        let built = workers::pod(&self.builder(), &self.desired.cluster.groups[0], name, replaces);
+        let built = workers::pod(&self.build_context(), &self.desired.cluster.groups[0], name, replaces);
         PodView {
             uid: format!("pod-{}", self.made),
             created: self.now,
@@ -204,12 +204,10 @@ impl World {
         let at = |uid: &str| self.workers.iter().position(|(pod, _)| pod.uid == uid).unwrap();
         match action {
             Action::Apply { child, .. } => {
-                let metadata = child
-                    .manifest(&Builder { protected, ..self.builder() })
-                    .unwrap()
-                    .unwrap()
-                    .object["metadata"]
-                    .take();
+                let metadata =
+                    child.build(&BuildContext { protected, ..self.build_context() }).unwrap().unwrap().object
+                        ["metadata"]
+                        .take();
                 let view = ChildView { uid: child.kind.to_string(), ..ChildView::from(&typed(metadata)) };
                 let name = child.name("etl");
                 self.children.0.retain(|old| (old.kind, &old.name) != (child.kind, &name));

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use tidepool_api::application::{Application, ValidApplication};
+use tidepool_api::field::Invalid;
 use tidepool_api::spark_conf::property;
-use tidepool_api::valid::Invalid;
 use tidepool_testkit::{merged, stored_cluster, typed};
 
 use crate::cluster::access::{CLIENT_CONFIG, DRIVER_POLICY};
-use crate::cluster::desired::{Builder, Desired};
+use crate::cluster::desired::{BuildContext, Desired};
 use crate::cluster::{drivers, master, workers};
 use crate::pods::{OperatorConfig, guard};
 
@@ -22,8 +22,8 @@ fn cluster(spec: Value) -> Desired {
     Desired::new(&stored_cluster(merged(base, spec)), Arc::new(config)).unwrap()
 }
 
-fn builder(desired: &Desired) -> Builder<'_> {
-    Builder::of_spec(&desired.cluster, &desired.config)
+fn build_context(desired: &Desired) -> BuildContext<'_> {
+    BuildContext::of_spec(&desired.cluster, &desired.config)
 }
 
 fn application(name: &str, spec: Value) -> Result<ValidApplication, Invalid> {
@@ -32,11 +32,11 @@ fn application(name: &str, spec: Value) -> Result<ValidApplication, Invalid> {
 }
 
 fn driver(desired: &Desired, name: &str, spec: Value) -> Value {
-    json!(drivers::pod(&builder(desired), &application(name, spec).unwrap(), 1).unwrap())
+    json!(drivers::pod(&build_context(desired), &application(name, spec).unwrap(), 1).unwrap())
 }
 
 fn worker(desired: &Desired) -> Value {
-    json!(workers::pod(&builder(desired), &desired.cluster.groups[0], "w", None).unwrap())
+    json!(workers::pod(&build_context(desired), &desired.cluster.groups[0], "w", None).unwrap())
 }
 
 fn setting<'a>(pod: &'a Value, key: &str) -> Option<&'a str> {
@@ -53,7 +53,7 @@ fn drivers_get_the_guard_without_the_agent_and_beside_their_own_options() {
     );
     let jar = json!(ByteString(guard::JAR.to_vec()));
     assert_eq!(pod["metadata"]["annotations"]["tidepool.dev/guard"], jar);
-    let client = CLIENT_CONFIG.manifest(&builder(&desired)).unwrap().unwrap().object;
+    let client = CLIENT_CONFIG.build(&build_context(&desired)).unwrap().unwrap().object;
     assert_eq!(client["binaryData"]["guard.jar"], jar);
 }
 
@@ -85,7 +85,7 @@ fn an_executor_size_that_the_job_did_not_set_shrinks_to_its_cap() {
             Some(cores),
             "{job}"
         );
-        let reserved = drivers::executor(&builder(&desired), &application("a", job).unwrap());
+        let reserved = drivers::executor(&build_context(&desired), &application("a", job).unwrap());
         assert_eq!(reserved.cores_each, cores.parse().ok());
     }
 }
@@ -93,7 +93,7 @@ fn an_executor_size_that_the_job_did_not_set_shrinks_to_its_cap() {
 #[test]
 fn a_drivers_default_executor_fits_the_clusters_cap() {
     let desired = cluster(json!({"client": {"sparkConf": {"spark.cores.max": 2}}}));
-    let client = CLIENT_CONFIG.manifest(&builder(&desired)).unwrap().unwrap().object.to_string();
+    let client = CLIENT_CONFIG.build(&build_context(&desired)).unwrap().unwrap().object.to_string();
     assert!(client.contains("spark.executor.cores=2"), "{client}");
 }
 
@@ -104,7 +104,7 @@ fn a_cap_below_the_jobs_own_executor_size_is_refused_by_name() {
 
     let capped = cluster(json!({"client": {"sparkConf": {"spark.cores.max": 1}}}));
     let large = application("a", json!({"sparkConf": {"spark.executor.cores": 2}})).unwrap();
-    let refusal = drivers::pod(&builder(&capped), &large, 1).unwrap_err();
+    let refusal = drivers::pod(&build_context(&capped), &large, 1).unwrap_err();
     assert_eq!(refusal.field, "spec.sparkConf[spark.executor.cores]");
 }
 
@@ -121,7 +121,7 @@ fn on_host_network() -> Desired {
 fn pods_on_the_host_network_find_the_master_and_can_share_a_node() {
     let desired = on_host_network();
     let job = json!({"driver": {"podTemplate": {"spec": {"hostNetwork": true}}}});
-    let master = json!(master::template(&builder(&desired)).unwrap());
+    let master = json!(master::template(&build_context(&desired)).unwrap());
     let mut taken = BTreeSet::new();
     for pod in [master, worker(&desired), driver(&desired, "a", job.clone()), driver(&desired, "b", job)] {
         assert_eq!(pod["spec"]["dnsPolicy"], "ClusterFirstWithHostNet");
@@ -146,7 +146,13 @@ fn a_dns_policy_that_a_template_chose_stays() {
 #[test]
 fn executors_on_the_host_network_may_call_their_driver() {
     let admits_nodes = |desired: &Desired| {
-        DRIVER_POLICY.manifest(&builder(desired)).unwrap().unwrap().object.to_string().contains("10.0.0.0/16")
+        DRIVER_POLICY
+            .build(&build_context(desired))
+            .unwrap()
+            .unwrap()
+            .object
+            .to_string()
+            .contains("10.0.0.0/16")
     };
     assert!(admits_nodes(&on_host_network()));
     assert!(!admits_nodes(&cluster(

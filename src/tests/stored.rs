@@ -12,11 +12,12 @@ use tidepool_api::application::{Application, ValidApplication};
 use tidepool_api::cluster::Cluster;
 use tidepool_api::queue::Queue;
 use tidepool_api::reason::Cause;
+use tidepool_client::pods::{PodView, Role};
 use tidepool_testkit::{lost_field, stored_objects, typed};
 
-use crate::cluster::desired::{Builder, Desired};
+use crate::cluster::desired::{BuildContext, Desired};
 use crate::cluster::{connect, gateway};
-use crate::pods::{OperatorConfig, PodView, Role};
+use crate::pods::OperatorConfig;
 
 fn of_kind(release: &str, kind: &str) -> Vec<Value> {
     let mut objects = stored_objects(release);
@@ -60,9 +61,9 @@ fn applications_and_schedules_open_whole() {
 #[test]
 fn no_stored_pod_is_outdated() {
     let desired = desired(&typed(of_kind("d08c9f8", "Cluster").remove(0)));
-    let builder = Builder::of_spec(&desired.cluster, &desired.config);
-    let gateway: Pod = typed(json!(gateway::template(&builder).unwrap()));
-    let server = connect::pod(&builder).unwrap().unwrap();
+    let context = BuildContext::of_spec(&desired.cluster, &desired.config);
+    let gateway: Pod = typed(json!(gateway::template(&context).unwrap()));
+    let server = connect::pod(&context).unwrap().unwrap();
     for (role, revision) in [
         (Role::Master, desired.cluster.master.revision.clone()),
         (Role::Worker, desired.cluster.groups[0].revision.clone()),

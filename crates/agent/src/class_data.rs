@@ -17,7 +17,7 @@ const ARCHIVES: [&str; 2] = ["worker", "job"];
 /// Of each. In a burst some callers then get theirs in time, and not all of them a part.
 const AT_ONCE: usize = 4;
 /// As long as the most patient caller waits.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn serve(folder: PathBuf, listen: SocketAddr) {
     match TcpListener::bind(listen).await {
@@ -30,7 +30,7 @@ async fn hand_out(mut listener: TcpListener, folder: PathBuf) {
     let shared = Arc::new((folder, ARCHIVES.map(|_| Semaphore::new(AT_ONCE))));
     loop {
         let ((stream, _), shared) = (axum::serve::Listener::accept(&mut listener).await, shared.clone());
-        tokio::spawn(tokio::time::timeout(PATIENCE, async move { send(stream, &shared.0, &shared.1).await }));
+        tokio::spawn(tokio::time::timeout(TIMEOUT, async move { send(stream, &shared.0, &shared.1).await }));
     }
 }
 

@@ -16,7 +16,9 @@ const MOST_FILES: usize = 200_000;
 const EVIDENCE: &[&str] = &["stdout", "stderr", ".log", ".hprof", ".jfr", super::continuous_profile::FILE];
 
 fn worker() -> Option<Process> {
-    let is_worker = |it: &Process| it.arguments().is_ok_and(|it| identify(&it).role == Role::Worker);
+    let is_worker = |process: &Process| {
+        process.arguments().is_ok_and(|arguments| identify(&arguments).role == Role::Worker)
+    };
     // A job could start another, but not an earlier one.
     processes().into_iter().find(|process| process.name == "java" && is_worker(process))
 }
@@ -74,7 +76,7 @@ fn search(directory: &Path, levels: &[&str], found: &mut Blocks, budget: &mut us
 pub fn space() -> Vec<(String, u64, u64)> {
     let all = worker()
         .into_iter()
-        .flat_map(|it| ["SPARK_LOCAL_DIRS", "SPARK_WORKER_DIR"].map(|name| directories(&it, name)));
+        .flat_map(|process| ["SPARK_LOCAL_DIRS", "SPARK_WORKER_DIR"].map(|name| directories(&process, name)));
     let measure = |(name, path): (String, PathBuf)| {
         let stat = rustix::fs::statvfs(path).ok()?;
         Some((name, stat.f_blocks * stat.f_frsize, stat.f_bavail * stat.f_frsize))
@@ -105,15 +107,19 @@ fn is_directory(entry: &DirEntry) -> bool {
 
 fn litter(executor: &Path) -> impl Iterator<Item = DirEntry> + use<> {
     entries(executor)
-        .filter(|it| !EVIDENCE.iter().any(|part| it.file_name().to_string_lossy().contains(part)))
+        .filter(|entry| !EVIDENCE.iter().any(|part| entry.file_name().to_string_lossy().contains(part)))
 }
 
 /// The worker writes `stderr` once it has started the process, so these are listed before the processes are.
 fn littered(work_dir: &Path) -> Vec<PathBuf> {
     let applications = entries(work_dir).filter(is_directory);
-    let applications = applications.filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"driver-"));
-    let executors = applications.flat_map(|it| entries(&it.path())).filter(is_directory).map(|it| it.path());
-    executors.filter(|it| it.join("stderr").exists() && litter(it).next().is_some()).collect()
+    let applications =
+        applications.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"driver-"));
+    let executors = applications
+        .flat_map(|application| entries(&application.path()))
+        .filter(is_directory)
+        .map(|executor| executor.path());
+    executors.filter(|folder| folder.join("stderr").exists() && litter(folder).next().is_some()).collect()
 }
 
 /// `running` are the arguments of every process.
@@ -187,7 +193,7 @@ mod tests {
         let running = ["java --executor-id 1 --app-id app-1", "java --executor-id 0 --app-id app-2"];
         clear(littered(root.path()), &running.map(|line| line.split(' ').map(String::from).collect()));
         assert_eq!(
-            Vec::from_iter(kept.iter().chain(&gone).filter(|it| root.path().join(it).exists())),
+            Vec::from_iter(kept.iter().chain(&gone).filter(|file| root.path().join(file).exists())),
             Vec::from_iter(&kept)
         );
     }

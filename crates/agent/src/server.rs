@@ -122,7 +122,7 @@ impl Agent {
             });
         }
         let blocks = async || {
-            scratch::blocks().map(Json).map_err(|it| (StatusCode::SERVICE_UNAVAILABLE, it.to_string()))
+            scratch::blocks().map(Json).map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string()))
         };
         let routes = Router::new()
             .route("/metrics", get(scrape))

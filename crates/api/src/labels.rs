@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use tidepool_common::text::starts_with_any;
 
+use super::field::Invalid;
 use super::names;
-use super::valid::Invalid;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -27,8 +27,10 @@ pub fn is_value(text: &str) -> bool {
 
 pub fn is_key(text: &str) -> bool {
     let is_word = |word: &str| !word.is_empty() && is_value(word);
-    let is_domain = |it: &str| {
-        it.len() <= 253 && it.split('.').all(is_word) && !it.contains(|c| matches!(c, 'A'..='Z' | '_'))
+    let is_domain = |domain: &str| {
+        domain.len() <= 253
+            && domain.split('.').all(is_word)
+            && !domain.contains(|c| matches!(c, 'A'..='Z' | '_'))
     };
     text.split_once('/').map_or(is_word(text), |(domain, name)| is_domain(domain) && is_word(name))
 }
@@ -56,8 +58,9 @@ mod tests {
 
     #[test]
     fn what_kubernetes_would_refuse_or_selects_by_is_refused_by_name() {
-        let refusal =
-            |key: &str, value: &str| check(&[(key.into(), value.into())].into()).err().map(|it| it.field);
+        let refusal = |key: &str, value: &str| {
+            check(&[(key.into(), value.into())].into()).err().map(|invalid| invalid.field)
+        };
         assert_eq!([refusal("example.com/cost-centre", "A_1"), refusal("team", "")], [None, None]);
         for (key, value) in
             [("team", "=1"), ("a b", "c"), ("A.com/b", "c"), ("", "c"), (names::ROLE, "master")]

@@ -2,6 +2,8 @@
 
 pub mod application;
 pub mod cluster;
+pub mod digest;
+pub mod field;
 mod key;
 pub mod labels;
 pub mod names;

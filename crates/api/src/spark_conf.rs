@@ -6,8 +6,8 @@ use std::fmt::Write;
 use serde_json::Value;
 
 use super::application::spark_mebibytes;
+use super::field::Invalid;
 use super::template::as_written;
-use super::valid::Invalid;
 
 pub type SparkConf = BTreeMap<String, String>;
 

@@ -43,7 +43,8 @@ impl Stage {
     pub fn explain(&self, how_long: impl FnOnce(&Time) -> String) -> Option<String> {
         let (Self { app_id, id, .. }, Straggler { task, executor, since, usual_seconds }) =
             (self, self.straggler.as_ref()?);
-        let usual = usual_seconds.map(|it| format!(", where the others took {it} s")).unwrap_or_default();
+        let usual =
+            usual_seconds.map(|seconds| format!(", where the others took {seconds} s")).unwrap_or_default();
         Some(format!(
             "task {task} of stage {id} has run {} on executor {executor}{usual}. More workers would not speed it up: look \
              for skewed data or a call that hangs, with `tidepool profile --app {app_id} --executor {executor} --wall`",

@@ -118,21 +118,31 @@ pub fn is_remarkable(condition: &Condition) -> bool {
 
 /// The title and the message of each condition that is remarkable, gives an address of the gateway, or warns about the spec.
 pub fn notable(conditions: &[Condition]) -> impl Iterator<Item = (String, &str)> {
-    let is_gateways = |it: &Condition| {
+    let is_gateways = |condition: &Condition| {
         matches!(
-            it.type_.parse(),
+            condition.type_.parse(),
             Ok(ConditionType::Gateway | ConditionType::Connect | ConditionType::History)
         )
     };
-    let may_warn = |it: &Condition| it.type_.parse() == Ok(ConditionType::Ready) && it.status == "True";
-    let has_news = move |it: &Condition| (is_gateways(it) || may_warn(it)) && !it.message.is_empty();
-    conditions.iter().filter(move |it| is_remarkable(it) || has_news(it)).map(move |it| {
-        let not = if it.status == "True" || is_gateways(it) { "" } else { "Not " };
-        (
-            format!("{not}{} ({})", it.type_, tidepool_common::text::printable(&it.reason, 64)),
-            it.message.as_str(),
-        )
-    })
+    let may_warn = |condition: &Condition| {
+        condition.type_.parse() == Ok(ConditionType::Ready) && condition.status == "True"
+    };
+    let has_news = move |condition: &Condition| {
+        (is_gateways(condition) || may_warn(condition)) && !condition.message.is_empty()
+    };
+    conditions.iter().filter(move |condition| is_remarkable(condition) || has_news(condition)).map(
+        move |condition| {
+            let not = if condition.status == "True" || is_gateways(condition) { "" } else { "Not " };
+            (
+                format!(
+                    "{not}{} ({})",
+                    condition.type_,
+                    tidepool_common::text::printable(&condition.reason, 64)
+                ),
+                condition.message.as_str(),
+            )
+        },
+    )
 }
 
 impl ClusterStatus {

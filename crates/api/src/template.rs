@@ -3,9 +3,9 @@
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Map, Value};
 
+use super::field::Invalid;
 use super::names;
 use super::quantity::{Quantity, QuantityError};
-use super::valid::Invalid;
 
 const FORBIDDEN: &[(&str, &str)] = &[
     ("/metadata/name", "the operator names pods"),

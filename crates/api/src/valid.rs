@@ -7,33 +7,17 @@ use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::cluster::{
     self, Cluster, ClusterSpec, ImageUpdate, Policy, SecretRef, SpeedUps, StepSettings, ValidConnect,
     ValidGateway, ValidHistory,
 };
+use super::digest::digest;
+use super::field::{Invalid, bytes, duration, mebibytes, secret};
 use super::labels::{self, Labels};
-use super::quantity::Quantity;
+use super::names;
 use super::spark_conf::{self, SparkConf};
 use super::template::Template;
-use super::{names, units};
-
-const MIB: i64 = 1 << 20;
-
-/// A field that the operator cannot act on, and why.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct Invalid {
-    pub field: String,
-    pub problem: String,
-}
-
-impl Invalid {
-    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { field: field.into(), problem: problem.into() }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct ValidCluster {
@@ -42,7 +26,7 @@ pub struct ValidCluster {
     pub uid: String,
     pub generation: i64,
     pub deleted_at: Option<Timestamp>,
-    pub lockstep: Lockstep,
+    pub image_and_auth: ImageAndAuth,
     pub image_update: ImageUpdate,
     pub spark_conf: SparkConf,
     pub queue: String,
@@ -68,7 +52,7 @@ pub struct ValidCluster {
 
 /// The settings on which a master and its workers must agree, so that they change together.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lockstep {
+pub struct ImageAndAuth {
     pub image: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auth: Option<SecretRef>,
@@ -134,9 +118,13 @@ impl ValidCluster {
             uid: object.uid().unwrap_or_default(),
             generation: object.metadata.generation.unwrap_or_default(),
             deleted_at: object.metadata.deletion_timestamp.as_ref().map(|time| time.0),
-            lockstep: Lockstep {
+            image_and_auth: ImageAndAuth {
                 image: spec.image.clone(),
-                auth: spec.auth_secret_ref.as_ref().map(|it| secret("spec.authSecretRef", it)).transpose()?,
+                auth: spec
+                    .auth_secret_ref
+                    .as_ref()
+                    .map(|auth| secret("spec.authSecretRef", auth))
+                    .transpose()?,
             },
             image_update: spec.image_update,
             queue: spec.queue.clone(),
@@ -218,12 +206,6 @@ impl ValidCluster {
     }
 }
 
-/// A short digest that depends neither on the order of keys nor on the release.
-pub fn digest(mut value: Value) -> String {
-    value.sort_all_objects();
-    Sha256::digest(value.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 // A revision covers what the user wrote and nothing that we derive, so a new release outdates no pod.
 // A field added later may join it only when it is set.
 
@@ -281,50 +263,6 @@ fn autoscaler(written: &cluster::Autoscaler) -> Result<Autoscaler, Invalid> {
         min_free_workers: written.min_free_workers,
         shuffle_hold: duration("spec.autoscaler.shuffleHold", &written.shuffle_hold)?,
         step: written.step,
-    })
-}
-
-pub(crate) fn secret(field: &str, written: &SecretRef) -> Result<SecretRef, Invalid> {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_label = |label: &str| {
-        label.starts_with(is_plain)
-            && label.ends_with(is_plain)
-            && label.chars().all(|c| is_plain(c) || c == '-')
-    };
-    if !written.name.split('.').all(is_label) {
-        let problem =
-            format!("{:?} cannot name a Secret: use lower-case letters, digits, '-' and '.'", written.name);
-        return Err(Invalid::new(format!("{field}.name"), problem));
-    }
-    if !written.key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
-        let problem =
-            format!("{:?} cannot be a key in a Secret: use letters, digits, '-', '_' and '.'", written.key);
-        return Err(Invalid::new(format!("{field}.key"), problem));
-    }
-    Ok(written.clone())
-}
-
-pub fn duration(field: &str, text: &str) -> Result<Duration, Invalid> {
-    units::duration(text).ok().filter(|parsed| !parsed.is_zero()).ok_or_else(|| {
-        Invalid::new(
-            field,
-            format!("{text:?} is not a positive duration in ms, s, m, h or d, such as 30s, 1h30m or 7d"),
-        )
-    })
-}
-
-fn bytes(field: &str, text: &str) -> Result<i64, Invalid> {
-    text.parse().map(Quantity::units).map_err(|error| Invalid::new(field, error.to_string()))
-}
-
-/// Spark counts memory in whole MiB, in a signed 32-bit number.
-pub(crate) fn mebibytes(field: &str, text: &str, least: u32) -> Result<u32, Invalid> {
-    let amount = u32::try_from(bytes(field, text)? / MIB).ok();
-    amount.filter(|amount| (least..=1 << 30).contains(amount)).ok_or_else(|| {
-        Invalid::new(
-            field,
-            format!("{text:?} must be between {least}Mi and 1Pi (for Spark's 512m write 512Mi)"),
-        )
     })
 }
 

@@ -11,8 +11,8 @@ use kube::api::LogParams;
 use kube::{Api, Client, ResourceExt};
 use tidepool_api::application::{Application, ApplicationStatus};
 use tidepool_api::names;
+use tidepool_client::pods::DriverView;
 use tidepool_common::text::printable;
-use tidepool_operator::DriverView;
 use tidepool_wire::Id;
 
 const RECONNECT: Duration = Duration::from_millis(250);
@@ -56,8 +56,9 @@ pub async fn driver_output(
     // The time of the last line, and how many had it.
     let mut last = None::<(Timestamp, usize)>;
     loop {
-        let has_ended =
-            |pod: Option<Pod>| pod.is_none_or(|pod| DriverView::of(&pod).is_none_or(|it| it.end.is_some()));
+        let has_ended = |pod: Option<Pod>| {
+            pod.is_none_or(|pod| DriverView::of(&pod).is_none_or(|driver| driver.end.is_some()))
+        };
         let is_final = !follow || pods.get_opt(pod).await.is_ok_and(has_ended);
         let params = LogParams {
             container: Some(names::CONTAINER.into()),
@@ -98,13 +99,13 @@ pub async fn driver_output(
             anyhow::Ok(ControlFlow::Continue(()))
         };
         match read.await {
-            Err(error) if follow && tidepool_operator::refusal::is_network_failure(&error) => {
+            Err(error) if follow && tidepool_client::refusal::is_network_failure(&error) => {
                 tokio::time::sleep(4 * RECONNECT).await;
             }
             Err(error) if is_final || is_forbidden(&error) => {
                 return eprintln!(
                     "warning: cannot read the output of {pod}: {}",
-                    printable(&tidepool_operator::refusal::plain(&error), 400)
+                    printable(&tidepool_client::refusal::plain(&error), 400)
                 );
             }
             Ok(flow) if is_final || flow.is_break() => return,

@@ -1,11 +1,9 @@
 //! `tidepool completions`
 
-use clap::CommandFactory;
+use super::output;
 
-use super::{Cli, output};
-
-pub fn run(shell: clap_complete::Shell) -> anyhow::Result<()> {
+pub fn run(shell: clap_complete::Shell, mut program: clap::Command) -> anyhow::Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "tidepool", &mut script);
+    clap_complete::generate(shell, &mut program, "tidepool", &mut script);
     output::print(&String::from_utf8(script)?).map(drop)
 }

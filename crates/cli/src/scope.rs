@@ -5,7 +5,7 @@ use kube::api::ListParams;
 use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
 use tidepool_api::cluster::Cluster;
-use tidepool_operator::KubeconfigArgs;
+use tidepool_client::KubeconfigArgs;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Scope {

@@ -25,10 +25,10 @@ pub fn bare(written: &str) -> &str {
 /// Spark's IDs of the applications that a Cluster's status has under this ID or name.
 pub fn applications<'a>(cluster: &'a Cluster, name: &str) -> BTreeSet<&'a String> {
     let Some(status) = &cluster.status else { return BTreeSet::new() };
-    let holders = status.applications.iter().filter(|it| it.app_id == name || it.name == name);
+    let holders = status.applications.iter().filter(|holder| holder.app_id == name || holder.name == name);
     holders
-        .map(|it| &it.app_id)
-        .chain(status.waiting.iter().map(|it| &it.app_id).filter(|id| *id == name))
+        .map(|holder| &holder.app_id)
+        .chain(status.waiting.iter().map(|waiting| &waiting.app_id).filter(|id| *id == name))
         .collect()
 }
 

@@ -61,7 +61,7 @@ async fn forward(pods: &Api<Pod>, pod: &str) -> Result<impl AsyncRead + AsyncWri
         Ok(mut ports) => ports.take_stream(GATEWAY_UI_PORT).context("the port was not forwarded"),
         Err(error) => bail!(
             "cannot forward to pod {pod} ({}): it must run, which `tidepool status` shows",
-            tidepool_operator::port_forward::explain(error)
+            tidepool_client::port_forward::explain(error)
         ),
     }
 }

@@ -1,5 +1,6 @@
 //! Helpers that several of Tidepool's crates need, and that know nothing of Spark or Kubernetes.
 
+pub mod backoff;
 pub mod logging;
 mod table;
 pub mod tail;

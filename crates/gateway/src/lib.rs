@@ -96,7 +96,7 @@ async fn exchange(
     State(gateway): State<Arc<Gateway>>,
     Json(mut notice): Json<Option<GatewayConfig>>,
 ) -> Json<GatewayReport> {
-    let sheets = notice.as_mut().map(|it| std::mem::take(&mut it.sheets)).unwrap_or_default();
+    let sheets = notice.as_mut().map(|notice| std::mem::take(&mut notice.sheets)).unwrap_or_default();
     let kept_sheets =
         gateway.archive.as_ref().map(|archive| archive.receive_usage(sheets)).unwrap_or_default();
     if let Some(notice) = &mut notice
@@ -105,7 +105,7 @@ async fn exchange(
     {
         notice.close_after_seconds = None;
     }
-    let kept_outcomes = match (&gateway.archive, notice.as_mut().and_then(|it| it.census.take())) {
+    let kept_outcomes = match (&gateway.archive, notice.as_mut().and_then(|notice| notice.census.take())) {
         (Some(archive), Some(census)) => archive.receive_census(census),
         _ => Vec::new(),
     };

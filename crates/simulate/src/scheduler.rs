@@ -66,11 +66,13 @@ impl<'a> Scheduler<'a> {
         while let Some(job) = jobs.get(self.active.len()).filter(|job| job.submit <= now) {
             self.active.push(Active { left: job.core_seconds(), ..Active::default() });
             let first = job.cores.min(self.setup.worker_cores);
-            self.change(self.active.len() - 1, now, |it| it.wanted = first);
+            self.change(self.active.len() - 1, now, |active| active.wanted = first);
             self.waiting += 1;
         }
         while let Some(job) = jobs.get(self.asked).filter(|job| job.submit + driver + backlog <= now) {
-            self.change(self.asked, now, |it| it.wanted = if it.wanted > 0 { job.cores } else { 0 });
+            self.change(self.asked, now, |active| {
+                active.wanted = if active.wanted > 0 { job.cores } else { 0 }
+            });
             self.asked += 1;
         }
         while let Some(&job) = self.short_of_cores.first().filter(|_| workers.have_room()) {
@@ -83,19 +85,19 @@ impl<'a> Scheduler<'a> {
                 hosts.push(host);
                 granted += cores;
             }
-            self.change(job, now, |it| it.held += granted);
+            self.change(job, now, |active| active.held += granted);
             *self.starting.entry((now.max(jobs[job].submit + driver) + executor, job)).or_default() +=
                 granted;
         }
         while let Some(due) = self.starting.first_entry().filter(|due| due.key().0 <= now) {
             let ((_, job), cores) = due.remove_entry();
-            self.change(job, now, |it| it.working += cores);
+            self.change(job, now, |active| active.working += cores);
         }
     }
 
     /// Takes cores from a job. It keeps its progress, which flatters the policies that do this.
     pub fn evict(&mut self, job: usize, cores: u32, now: u64) {
-        self.change(job, now, |it| it.held -= cores);
+        self.change(job, now, |active| active.held -= cores);
     }
 
     fn change(&mut self, job: usize, now: u64, edit: impl FnOnce(&mut Active)) {
@@ -123,7 +125,7 @@ impl<'a> Scheduler<'a> {
         for host in &self.active[job].hosts {
             workers.release(*host, job, now);
         }
-        self.change(job, now, |it| *it = Active::default());
+        self.change(job, now, |active| *active = Active::default());
         let Job { submit, duration, .. } = self.jobs[job];
         self.delays.push(now - submit - u64::from(duration));
     }

@@ -93,7 +93,8 @@ pub struct End {
     /// `None` if its container was killed whole, or does not tell.
     pub exit_code: Option<i32>,
     /// The exception that ended it.
-    pub words: String,
+    #[serde(rename = "words")]
+    pub message: String,
 }
 
 impl Run {
@@ -171,8 +172,8 @@ impl Run {
         match &self.end {
             Some(End { exit_code: Some(0), .. }) => "Succeeded".into(),
             Some(End { exit_code: Some(TERMINATED), .. }) => "Stopped".into(),
-            Some(End { exit_code: Some(code), words }) => {
-                format!("Failed with exit code {code}. {words}").trim_end().into()
+            Some(End { exit_code: Some(code), message }) => {
+                format!("Failed with exit code {code}. {message}").trim_end().into()
             }
             None if self.is_live(now) => "Running".into(),
             _ => "Ended, with no exit code kept".into(),

@@ -18,6 +18,7 @@ const INIT: &str = r#"
     ip link set lo up
     mount --bind "$1/passwd" /etc/passwd
     mount --bind "$2" "$1/tidepool"
+    mount --bind "$2-agent" "$1/tidepool-agent"
     mount --bind "$3" "$1/classes"
     mount --bind "$4" "$1/25"
     mount --rbind "$1" /mnt
@@ -66,7 +67,7 @@ impl Pod {
             "sh",
             &[
                 "-c",
-                r#"cd "$0" && mkdir classes 25 work && touch tidepool && chmod 755 . work"#,
+                r#"cd "$0" && mkdir classes 25 work && touch tidepool tidepool-agent && chmod 755 . work"#,
                 text(files.path())?,
             ],
         )

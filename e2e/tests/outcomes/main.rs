@@ -115,8 +115,8 @@ async fn main_path_an_unshared_table_and_a_thrown_main_fail_their_jobs() -> Resu
 async fn every_outcome_is_true_on_spark_4() -> Result<()> {
     Chart::install(json!({})).await?;
     Namespace::scope("outcomes", async |namespace| {
-        let doors = json!({"spec": {"connect": example::small_cluster("notebook/cluster.yaml")?["spec"]["connect"]}});
-        namespace.apply(merged(cluster(SPARK_4, writes::worker_volumes(namespace)?)?, doors)).await?;
+        let connect = json!({"spec": {"connect": example::small_cluster("notebook/cluster.yaml")?["spec"]["connect"]}});
+        namespace.apply(merged(cluster(SPARK_4, writes::worker_volumes(namespace)?)?, connect)).await?;
         provide_files(namespace).await?;
         writes::only_shared_writes_succeed(namespace, "rocksdb:/tmp/last").await?;
         a_cap_below_one_executor_runs_or_says_why_not(namespace).await?;

@@ -52,7 +52,8 @@ impl Lives {
         let pod =
             lives.values().find(|pod| pod.labels().get("tidepool.dev/role").is_some_and(|it| it == role));
         let spec = pod.and_then(|pod| pod.spec.as_ref()).context("no such pod")?;
-        Ok(self.seconds(team, role)? * tidepool_scaling::allocator::Shape::of(spec).requests()["cpu"] as f64
+        Ok(self.seconds(team, role)?
+            * tidepool_scaling::allocator::PodRequirements::of(spec).requests()["cpu"] as f64
             / 1000.0)
     }
 }

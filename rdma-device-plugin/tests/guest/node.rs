@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use tonic::transport::{Channel, Server};
 use tonic::{Request, Response, Status, Streaming};
 
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 pub const DAEMON: &str = env!("CARGO_BIN_EXE_rdma-device-plugin");
 const SELFTEST: &str = "/run/mempool-selftest";
 
@@ -79,7 +79,7 @@ impl Node {
             .args(flags.split(' '));
         let daemon =
             daemon.stderr(fs::File::create(dir.path().join("log")).unwrap()).kill_on_drop(true).spawn();
-        let Ok(Some(registration)) = timeout(PATIENCE, registrations.recv()).await else {
+        let Ok(Some(registration)) = timeout(TIMEOUT, registrations.recv()).await else {
             panic!("the daemon did not register:\n{}", fs::read_to_string(dir.path().join("log")).unwrap());
         };
         let mut plugin =
@@ -102,7 +102,7 @@ impl Node {
     pub async fn says(&self, text: &str) {
         let began = Instant::now();
         while !self.log().contains(text) {
-            assert!(began.elapsed() < PATIENCE, "the daemon never said {text:?}");
+            assert!(began.elapsed() < TIMEOUT, "the daemon never said {text:?}");
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
@@ -110,7 +110,7 @@ impl Node {
     /// Waits until the daemon lists just so many healthy and unhealthy units.
     pub async fn offers(&mut self, healthy: usize, unhealthy: usize) -> Vec<Device> {
         loop {
-            let list = timeout(PATIENCE, self.lists.message()).await;
+            let list = timeout(TIMEOUT, self.lists.message()).await;
             let list =
                 list.unwrap_or_else(|_| panic!("never offered {healthy} healthy and {unhealthy} unhealthy"));
             let devices = list.unwrap().expect("the daemon ended its list").devices;
@@ -170,7 +170,7 @@ pub struct Outcome(bool, String);
 
 impl Outcome {
     pub async fn of(selftest: Child) -> Self {
-        let output = timeout(PATIENCE, selftest.wait_with_output()).await.unwrap().unwrap();
+        let output = timeout(TIMEOUT, selftest.wait_with_output()).await.unwrap().unwrap();
         Self(output.status.success(), String::from_utf8(output.stdout).unwrap())
     }
 

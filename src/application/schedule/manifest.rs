@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 use tidepool_api::application::{Application, ApplicationSpec};
+use tidepool_api::digest::digest;
 use tidepool_api::names;
-use tidepool_api::valid::digest;
 
 use crate::application::gitops;
 use crate::cluster::drivers;
@@ -23,8 +23,8 @@ pub fn name_of_successor(parent: &Application, outdated: &str) -> String {
 pub fn run(parent: &Application, name: &str) -> Application {
     let parent_name = parent.name_any();
     let mut run = Application::new(name, spec(parent));
-    let owner = drivers::owner(&parent_name, &parent.uid().unwrap_or_default());
-    run.metadata.owner_references = Some(vec![owner]);
+    let writer = drivers::owner(&parent_name, &parent.uid().unwrap_or_default());
+    run.metadata.owner_references = Some(vec![writer]);
 
     let mut labels = parent.labels().clone();
     labels.retain(|key, _| !key.starts_with(names::PREFIX) && !gitops::is_ownership_label(key));

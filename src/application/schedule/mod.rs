@@ -17,27 +17,29 @@ use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use tidepool_api::ObjectKey;
 use tidepool_api::application::{Application, Schedule, Timetable, ValidApplication};
+use tidepool_api::field::Invalid;
 use tidepool_api::reason::Reason;
-use tidepool_api::valid::Invalid;
+use tidepool_client::pods::controller_uid;
+use tidepool_client::pods::driver_pod_name;
+use tidepool_common::backoff::Waits;
 
 use self::plan::{Abandon, NewRun, Parent, Plan};
 use self::runs::RunView;
 use self::status::Creation;
 use super::run::Run;
-use crate::cluster::drivers::{self, ScheduledDemand};
-use crate::pods::controller_uid;
-use crate::runtime::backoff::{Failure, Waits};
+use crate::cluster::drivers::ScheduledDemand;
+use crate::runtime::backoff::Failure;
 use crate::runtime::clock::Clock;
 use crate::runtime::events::publish;
 use crate::runtime::kubernetes::{Error, creating};
-use crate::runtime::owner::{Outcome, Owner};
+use crate::runtime::writer::{Outcome, Writer};
 
 /// The waits between tries to make a run that Kubernetes refuses.
 const RETRY: Waits = (Duration::from_secs(1), Duration::from_secs(30));
 
 /// Returns when it next has something to do. `refusal` keeps the last refusal of a run from round to round.
 pub async fn reconcile(
-    owner: &Owner<'_, Application>,
+    writer: &Writer<'_, Application>,
     run: &Run<'_>,
     schedule: &Schedule,
     valid: Result<Arc<ValidApplication>, Invalid>,
@@ -54,17 +56,17 @@ pub async fn reconcile(
         now: run.now,
         wall: clock.wall(run.now),
     };
-    let runs = read_runs(owner, &run.status.runs).await?;
+    let runs = read_runs(writer, &run.status.runs).await?;
     let plan = plan::plan(&parent, &runs);
 
     // Runs that have ended go first, since they count against a quota too.
-    delete(owner, &plan.expired).await?;
+    delete(writer, &plan.expired).await?;
     for abandoned in &plan.abandoned {
-        abandon(owner, &parent, abandoned, clock).await?;
+        abandon(writer, &parent, abandoned, clock).await?;
     }
-    let creation = create_unless_refused_lately(owner, &plan, refusal, run.now).await?;
+    let creation = create_unless_refused_lately(writer, &plan, refusal, run.now).await?;
     if creation == Creation::Made {
-        delete(owner, &plan.replaced).await?;
+        delete(writer, &plan.replaced).await?;
     }
 
     let report = status::report(&parent, &runs, &plan, &creation);
@@ -73,45 +75,45 @@ pub async fn reconcile(
         due: booked.due,
         executors: booked.executors,
     }));
-    if report.status != *run.status && owner.advance_status(&report.status).await? {
+    if report.status != *run.status && writer.advance_status(&report.status).await? {
         for note in report.notes {
-            publish(owner.kubernetes, run.object.object_ref(&()), note, clock.now()).await;
+            publish(writer.kubernetes, run.object.object_ref(&()), note, clock.now()).await;
         }
     }
     Ok(report.again)
 }
 
-async fn read_runs(owner: &Owner<'_, Application>, names: &[String]) -> Result<Vec<RunView>, Error> {
-    let api = owner.kubernetes.typed::<Application>(&owner.key.namespace);
+async fn read_runs(writer: &Writer<'_, Application>, names: &[String]) -> Result<Vec<RunView>, Error> {
+    let api = writer.kubernetes.typed::<Application>(&writer.key.namespace);
     let mut runs = Vec::new();
     for name in names {
-        let found = match owner.cache.object(&ObjectKey::new(&owner.key.namespace, name)) {
+        let found = match writer.cache.object(&ObjectKey::new(&writer.key.namespace, name)) {
             Some(cached) => cached.0.as_ref().ok().cloned(),
-            None => owner.kubernetes.call(api.get_opt(name)).await?,
+            None => writer.kubernetes.call(api.get_opt(name)).await?,
         };
-        if let Some(object) = found.filter(|found| is_ours(owner, found)) {
-            runs.push(with_cached_pod(owner, object));
+        if let Some(object) = found.filter(|found| is_ours(writer, found)) {
+            runs.push(with_cached_pod(writer, object));
         }
     }
     Ok(runs)
 }
 
-fn is_ours(owner: &Owner<'_, Application>, run: &Application) -> bool {
-    controller_uid(&run.metadata) == owner.metadata.uid
+fn is_ours(writer: &Writer<'_, Application>, run: &Application) -> bool {
+    controller_uid(&run.metadata) == writer.metadata.uid
 }
 
-fn with_cached_pod(owner: &Owner<'_, Application>, mut object: Application) -> RunView {
+fn with_cached_pod(writer: &Writer<'_, Application>, mut object: Application) -> RunView {
     let status = object.status.take().unwrap_or_default();
     let name = object.name_any();
-    let pod_name = drivers::name(&name, &object.uid().unwrap_or_default(), status.ended_attempts + 1);
-    let pods = owner.cache.dependents(&ObjectKey::new(&owner.key.namespace, name)).pods;
+    let pod_name = driver_pod_name(&name, &object.uid().unwrap_or_default(), status.ended_attempts + 1);
+    let pods = writer.cache.dependents(&ObjectKey::new(&writer.key.namespace, name)).pods;
     let pod = pods.into_iter().find(|pod| pod.name == pod_name);
     RunView { object, status, pod_name, pod }
 }
 
-async fn delete(owner: &Owner<'_, Application>, runs: &[&RunView]) -> Result<(), Error> {
+async fn delete(writer: &Writer<'_, Application>, runs: &[&RunView]) -> Result<(), Error> {
     for run in runs {
-        owner.delete_object(&run.name(), &run.object.uid().unwrap_or_default()).await?;
+        writer.delete_object(&run.name(), &run.object.uid().unwrap_or_default()).await?;
     }
     Ok(())
 }
@@ -121,33 +123,33 @@ async fn delete(owner: &Owner<'_, Application>, runs: &[&RunView]) -> Result<(),
 /// Only the run's own task makes its pods, so none appears while that task is paused. The run's status and the cache
 /// may both lag behind its pod, so the API server is asked, and each write is conditional on what the plan saw.
 async fn abandon(
-    owner: &Owner<'_, Application>,
+    writer: &Writer<'_, Application>,
     parent: &Parent<'_>,
     Abandon { run, why }: &Abandon<'_>,
     clock: &dyn Clock,
 ) -> Result<(), Error> {
-    let key = ObjectKey::new(&owner.key.namespace, run.name());
-    let Some(_paused) = owner.cache.pause(&key) else { return Ok(()) };
-    let run_owner = Owner { key: &key, metadata: &run.object.metadata, ..*owner };
+    let key = ObjectKey::new(&writer.key.namespace, run.name());
+    let Some(_paused) = writer.cache.pause(&key) else { return Ok(()) };
+    let run_writer = Writer { key: &key, metadata: &run.object.metadata, ..*writer };
     let has_no_driver = match &run.pod {
         Some(pod) => {
             let version = Some(pod.resource_version.clone());
-            run_owner.delete_pod(&pod.as_ref().into(), version, None).await? == Outcome::Done
+            run_writer.delete_pod(&pod.as_ref().into(), version, None).await? == Outcome::Done
         }
-        None => !run_owner.look_for_pod(&run.pod_name).await?,
+        None => !run_writer.look_for_pod(&run.pod_name).await?,
     };
     if !has_no_driver {
         return Ok(());
     }
-    match run_owner.advance_status(&run.ended_with(why.clone(), parent.now)).await {
+    match run_writer.advance_status(&run.ended_with(why.clone(), parent.now)).await {
         Ok(false) => {}
         Ok(true) => {
             let note = status::abandoned(run, why);
-            publish(owner.kubernetes, parent.object.object_ref(&()), note, clock.now()).await;
+            publish(writer.kubernetes, parent.object.object_ref(&()), note, clock.now()).await;
         }
         Err(error) => {
             // Perhaps only the reply was lost, and the run's task must not go on to start a driver.
-            run_owner.refresh().await?;
+            run_writer.refresh().await?;
             return Err(error);
         }
     }
@@ -155,7 +157,7 @@ async fn abandon(
 }
 
 async fn create_unless_refused_lately(
-    owner: &Owner<'_, Application>,
+    writer: &Writer<'_, Application>,
     plan: &Plan<'_>,
     refusal: &mut Option<Failure>,
     now: Timestamp,
@@ -167,7 +169,7 @@ async fn create_unless_refused_lately(
     if let Some(refusal) = refusal.as_ref().filter(|refusal| refusal.is_waiting(now)) {
         return Ok(Creation::Refused(refusal.why.clone()));
     }
-    let creation = create(owner, new).await?;
+    let creation = create(writer, new).await?;
     *refusal = match &creation {
         Creation::Refused(why) => Some(Failure::again(refusal.take(), why.clone(), now, RETRY)),
         _ => None,
@@ -175,17 +177,17 @@ async fn create_unless_refused_lately(
     Ok(creation)
 }
 
-async fn create(owner: &Owner<'_, Application>, new: &NewRun) -> Result<Creation, Error> {
-    let api = owner.kubernetes.typed::<Application>(&owner.key.namespace);
-    let error = match owner.kubernetes.call(api.create(&creating(), &new.object)).await {
+async fn create(writer: &Writer<'_, Application>, new: &NewRun) -> Result<Creation, Error> {
+    let api = writer.kubernetes.typed::<Application>(&writer.key.namespace);
+    let error = match writer.kubernetes.call(api.create(&creating(), &new.object)).await {
         Ok(_) => return Ok(Creation::Made),
         // 500 is what an admission webhook that cannot be reached gives.
         Err(error) if matches!(error.code(), Some(400 | 403 | 409 | 413 | 422 | 500)) => error,
         Err(error) => return Err(error),
     };
     // An earlier try may have made it. A quota is checked before the name, and would then refuse it for its own sake.
-    match owner.kubernetes.call(api.get_opt(&new.object.name_any())).await? {
-        Some(found) if is_ours(owner, &found) => Ok(Creation::Made),
+    match writer.kubernetes.call(api.get_opt(&new.object.name_any())).await? {
+        Some(found) if is_ours(writer, &found) => Ok(Creation::Made),
         Some(_) => Ok(Creation::NameTaken),
         None if error.code() == Some(409) => Err(error),
         None => {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidepool_api::application::{Application, ApplicationStatus, Concurrency, Timetable};
+use tidepool_api::field::Invalid;
 use tidepool_api::reason::{Explanation, Reason};
-use tidepool_api::valid::Invalid;
 
 use super::manifest;
 use super::runs::{Driver, RunView};

@@ -8,10 +8,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use tidepool_api::application::{Application, ApplicationStatus, Phase};
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_client::pods::{ContainerState, PodView};
 use tidepool_common::time::elapsed;
 
 use crate::application::run::set_phase;
-use crate::pods::{ContainerState, PodView};
 use crate::runtime::clock::whole_seconds;
 
 /// A driver may need this long for a new node and its image, so only after that is it taken to be unable to start.

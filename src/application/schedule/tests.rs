@@ -8,13 +8,13 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tidepool_api::application::{Application, ApplicationStatus, Phase, Timetable};
 use tidepool_api::reason::Reason;
+use tidepool_client::pods::PodView;
 use tidepool_testkit::{merged, typed};
 
 use super::manifest;
 use super::plan::{Parent, plan};
 use super::runs::RunView;
 use super::status::{Booked, Creation, Report, report};
-use crate::pods::PodView;
 
 const POD: &str = "the-pod";
 

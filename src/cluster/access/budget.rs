@@ -7,14 +7,15 @@ use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec}
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidepool_api::names;
+use tidepool_client::pods::{ContainerState, PodView};
 
 use super::BUDGET;
 use crate::cluster::action::Action;
 use crate::cluster::children::{Built, Child};
-use crate::cluster::desired::Builder;
+use crate::cluster::desired::BuildContext;
 use crate::cluster::master::MasterPhase;
 use crate::cluster::state::ClusterState;
-use crate::pods::{ContainerState, PodView, selecting, strings};
+use crate::pods::{selecting, strings};
 use crate::runtime::child::Manifest;
 
 /// The pods that have the label or get it by `actions`, and are ready or may be before the next round.
@@ -31,15 +32,15 @@ pub fn protected<'a>(
     });
     let joining = actions.filter(|action| match action {
         Action::SetState { pod, protected: true, .. } => {
-            pods.iter().any(|it| it.uid == pod.uid && !it.protected)
+            pods.iter().any(|other| other.uid == pod.uid && !other.protected)
         }
         other => matches!(other, Action::Create(_)),
     });
     (labelled.count() + joining.count()) as u32 + u32::from(master != MasterPhase::Off)
 }
 
-pub(super) fn build(builder: &Builder, _: Child) -> Built {
-    Ok(Some(manifest(&builder.cluster.namespace, builder.owner(), builder.protected)))
+pub(super) fn build(context: &BuildContext, _: Child) -> Built {
+    Ok(Some(manifest(&context.cluster.namespace, context.owner(), context.protected)))
 }
 
 pub fn manifest(namespace: &str, owner: OwnerReference, protected: u32) -> Manifest {
@@ -48,5 +49,5 @@ pub fn manifest(namespace: &str, owner: OwnerReference, protected: u32) -> Manif
         selector: Some(selecting(strings([(names::CLUSTER, &owner.name), (names::PROTECTED, "true")]))),
         ..Default::default()
     };
-    BUDGET.of(namespace, owner, PodDisruptionBudget { spec: Some(spec), ..Default::default() })
+    BUDGET.manifest_for(namespace, owner, PodDisruptionBudget { spec: Some(spec), ..Default::default() })
 }

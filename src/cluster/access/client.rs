@@ -6,34 +6,34 @@ use tidepool_api::names::{BLOCK_MANAGER_PORT, DRIVER_PORT, PORT_RETRIES};
 use tidepool_api::spark_conf::{CORES_MAX, EXECUTOR_CORES, SparkConf, count, properties};
 
 use crate::cluster::children::{Built, Child};
-use crate::cluster::desired::Builder;
+use crate::cluster::desired::BuildContext;
 use crate::pods::gateway::archive_address;
 use crate::pods::{guard, strings};
 
 const SPARKS_EXECUTOR_MIB: u32 = 1024;
 
-pub fn config_map(builder: &Builder, child: Child) -> Built {
-    let defaults = properties(&settings(builder, &SparkConf::new()));
+pub fn config_map(context: &BuildContext, child: Child) -> Built {
+    let defaults = properties(&settings(context, &SparkConf::new()));
     let files = [("spark-defaults.conf", &*defaults), ("spark-env.sh", include_str!("spark-env.sh"))];
     let mut files = strings(files);
-    let archive = format!("http://{}", archive_address(builder.cluster));
-    files.extend(builder.cluster.history.as_ref().map(|_| ("archive".into(), archive)));
+    let archive = format!("http://{}", archive_address(context.cluster));
+    files.extend(context.cluster.history.as_ref().map(|_| ("archive".into(), archive)));
     // `spark-env.sh` has a driver load it.
     let binary_data = Some([("guard.jar".into(), ByteString(guard::JAR.to_vec()))].into());
-    child.is(builder, ConfigMap { data: Some(files), binary_data, ..Default::default() })
+    child.manifest(context, ConfigMap { data: Some(files), binary_data, ..Default::default() })
 }
 
 /// The most cores that the master gives a job with these `settings`.
-pub fn core_cap(builder: &Builder, settings: &SparkConf) -> Option<u32> {
-    count(settings, CORES_MAX).or(count(&builder.cluster.spark_conf, "spark.deploy.defaultCores"))
+pub fn core_cap(context: &BuildContext, settings: &SparkConf) -> Option<u32> {
+    count(settings, CORES_MAX).or(count(&context.cluster.spark_conf, "spark.deploy.defaultCores"))
 }
 
 /// Our defaults, the Cluster's client settings over them, and the `job`'s own over those.
-pub fn settings(builder: &Builder, job: &SparkConf) -> SparkConf {
-    let cluster = builder.cluster;
+pub fn settings(context: &BuildContext, job: &SparkConf) -> SparkConf {
+    let cluster = context.cluster;
     // The defaults fit every group.
-    let cores = builder.offered().map(|group| group.cores).min().unwrap_or(1);
-    let memory = builder.offered().map(|group| group.memory_mib).fold(SPARKS_EXECUTOR_MIB, u32::min);
+    let cores = context.offered().map(|group| group.cores).min().unwrap_or(1);
+    let memory = context.offered().map(|group| group.memory_mib).fold(SPARKS_EXECUTOR_MIB, u32::min);
     let mut settings = strings([
         ("spark.master", &cluster.master_url()),
         ("spark.master.rest.enabled", "false"),
@@ -56,14 +56,14 @@ pub fn settings(builder: &Builder, job: &SparkConf) -> SparkConf {
         ("spark.storage.decommission.rddBlocks.enabled", "true"),
         ("spark.storage.decommission.shuffleBlocks.enabled", "true"),
     ]);
-    if builder.lockstep.auth.is_some() {
+    if context.image_and_auth.auth.is_some() {
         settings.insert("spark.authenticate".into(), "true".into());
     }
     settings.extend(cluster.client_conf.clone());
     settings.extend(job.clone());
     // The master grants only whole executors, so a cap below the default size would get none.
     if !job.contains_key(EXECUTOR_CORES)
-        && let Some(cap) = core_cap(builder, &settings)
+        && let Some(cap) = core_cap(context, &settings)
         && count(&settings, EXECUTOR_CORES).is_some_and(|size| size > cap)
     {
         settings.insert(EXECUTOR_CORES.into(), cap.to_string());

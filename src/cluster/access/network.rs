@@ -14,71 +14,72 @@ use tidepool_api::names::{
     SHUFFLE_PORT, WORKER_UI_PORT,
 };
 use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::Role;
 use tidepool_wire::ports::{
     ARCHIVE_PORT, CLASS_DATA_PORT, CONNECT_PORT, GATEWAY_PORT, GATEWAY_UI_PORT, MASTER_UI_PORT,
 };
 
 use crate::cluster::children::{Built, Child};
-use crate::cluster::desired::Builder;
-use crate::pods::{Role, selecting, strings};
+use crate::cluster::desired::BuildContext;
+use crate::pods::{selecting, strings};
 
-pub fn master(builder: &Builder, child: Child) -> Built {
-    let mut readers = operator(builder);
+pub fn master(context: &BuildContext, child: Child) -> Built {
+    let mut readers = operator(context);
     let gateway =
-        Peer { pod_selector: Some(selecting(builder.selector(Role::Gateway))), ..Default::default() };
-    if builder.cluster.ui {
+        Peer { pod_selector: Some(selecting(context.selector(Role::Gateway))), ..Default::default() };
+    if context.cluster.ui {
         readers.push(gateway);
     }
     let rules = [
-        allow(clients(builder), [port(MASTER_PORT)]),
+        allow(clients(context), [port(MASTER_PORT)]),
         allow(readers, [port(MASTER_UI_PORT)]),
-        Rule { ports: Some(vec![port(CLASS_DATA_PORT)]), ..members(builder) },
+        Rule { ports: Some(vec![port(CLASS_DATA_PORT)]), ..members(context) },
     ];
-    policy(builder, child, builder.selector(Role::Master), rules)
+    policy(context, child, context.selector(Role::Master), rules)
 }
 
-pub fn workers(builder: &Builder, child: Child) -> Built {
+pub fn workers(context: &BuildContext, child: Child) -> Built {
     // A driver fetches large results from executors' block managers.
     let block_managers =
         Port { end_port: Some((BLOCK_MANAGER_PORT + PORT_RETRIES).into()), ..port(BLOCK_MANAGER_PORT) };
     let rules = [
-        members(builder),
-        allow(clients(builder), [block_managers, port(SHUFFLE_PORT)]),
-        allow(operator(builder), [port(WORKER_UI_PORT)]),
+        members(context),
+        allow(clients(context), [block_managers, port(SHUFFLE_PORT)]),
+        allow(operator(context), [port(WORKER_UI_PORT)]),
     ];
-    policy(builder, child, builder.selector(Role::Worker), rules)
+    policy(context, child, context.selector(Role::Worker), rules)
 }
 
 /// For namespaces that deny by default: lets executors and the master's proxy reach labelled drivers. The operator
 /// asks a driver that the master does not list whether it still has an application.
-pub fn drivers(builder: &Builder, child: Child) -> Built {
-    let rules = [members(builder), allow(operator(builder), [port(DRIVER_UI_PORT), port(DRIVER_PORT)])];
-    policy(builder, child, strings([(names::CLIENT, &builder.cluster.name)]), rules)
+pub fn drivers(context: &BuildContext, child: Child) -> Built {
+    let rules = [members(context), allow(operator(context), [port(DRIVER_UI_PORT), port(DRIVER_PORT)])];
+    policy(context, child, strings([(names::CLIENT, &context.cluster.name)]), rules)
 }
 
 /// A Connect server is under the drivers' policy, so clients cannot go round the gateway.
-pub fn gateway(builder: &Builder, child: Child) -> Built {
-    if builder.cluster.gateway.is_none() {
+pub fn gateway(context: &BuildContext, child: Child) -> Built {
+    if context.cluster.gateway.is_none() {
         return Ok(None);
     }
     let served = [CONNECT_PORT, GATEWAY_UI_PORT]
         .into_iter()
-        .chain(builder.cluster.history.as_ref().map(|_| ARCHIVE_PORT));
+        .chain(context.cluster.history.as_ref().map(|_| ARCHIVE_PORT));
     let rules = [
-        allow(clients(builder), Vec::from_iter(served.map(port))),
-        allow(operator(builder), [port(GATEWAY_PORT)]),
+        allow(clients(context), Vec::from_iter(served.map(port))),
+        allow(operator(context), [port(GATEWAY_PORT)]),
     ];
-    policy(builder, child, builder.selector(Role::Gateway), rules)
+    policy(context, child, context.selector(Role::Gateway), rules)
 }
 
 /// Beside `rules`, anyone may read the agent's metrics.
 fn policy(
-    builder: &Builder,
+    context: &BuildContext,
     child: Child,
     pods: BTreeMap<String, String>,
     rules: impl IntoIterator<Item = Rule>,
 ) -> Built {
-    if builder.cluster.network_clients.is_none() {
+    if context.cluster.network_clients.is_none() {
         return Ok(None);
     }
     let metrics = Rule { from: None, ports: Some(vec![port(AGENT_PORT)]) };
@@ -88,7 +89,7 @@ fn policy(
         ingress: Some(rules.into_iter().chain([metrics]).collect()),
         egress: None,
     };
-    child.is(builder, NetworkPolicy { spec: Some(spec), ..Default::default() })
+    child.manifest(context, NetworkPolicy { spec: Some(spec), ..Default::default() })
 }
 
 fn allow(from: Vec<Peer>, ports: impl Into<Vec<Port>>) -> Rule {
@@ -99,17 +100,17 @@ fn port(number: u16) -> Port {
     Port { protocol: Some("TCP".into()), port: Some(IntOrString::Int(number.into())), end_port: None }
 }
 
-fn clients(builder: &Builder) -> Vec<Peer> {
+fn clients(context: &BuildContext) -> Vec<Peer> {
     let namespace = Peer { pod_selector: Some(Default::default()), ..Default::default() };
-    [namespace].into_iter().chain(builder.cluster.network_clients.iter().flatten().cloned()).collect()
+    [namespace].into_iter().chain(context.cluster.network_clients.iter().flatten().cloned()).collect()
 }
 
 /// The cluster's own pods, on any port.
-fn members(builder: &Builder) -> Rule {
-    let pods = selecting(strings([(names::CLUSTER, &builder.cluster.name)]));
+fn members(context: &BuildContext) -> Rule {
+    let pods = selecting(strings([(names::CLUSTER, &context.cluster.name)]));
     let mut peers = vec![Peer { pod_selector: Some(pods), ..Default::default() }];
-    if has_daemons_on_host_network(builder.cluster) {
-        peers.extend(address_ranges(builder.cluster).cloned());
+    if has_daemons_on_host_network(context.cluster) {
+        peers.extend(address_ranges(context.cluster).cloned());
     }
     Rule { from: Some(peers), ports: None }
 }
@@ -136,12 +137,12 @@ pub fn host_network_warning(cluster: &ValidCluster) -> Option<String> {
     })
 }
 
-fn operator(builder: &Builder) -> Vec<Peer> {
+fn operator(context: &BuildContext) -> Vec<Peer> {
     let pods = strings([("app.kubernetes.io/name", "tidepool"), ("app.kubernetes.io/component", "operator")]);
     vec![Peer {
         namespace_selector: Some(selecting(strings([(
             "kubernetes.io/metadata.name",
-            &builder.config.namespace,
+            &context.config.namespace,
         )]))),
         pod_selector: Some(selecting(pods)),
         ip_block: None,

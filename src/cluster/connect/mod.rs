@@ -17,6 +17,7 @@ use jiff::Timestamp;
 use tidepool_api::names::{self, CONNECT_SUFFIX};
 use tidepool_api::reason::{Cause, Reason};
 use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::{End, PodView, Role};
 use tidepool_common::time::elapsed;
 use tidepool_wire::exchange::GatewayReport;
 use tidepool_wire::ports::CONNECT_PORT;
@@ -27,10 +28,9 @@ use super::desired::Desired;
 use super::drivers::{DriverRequest, Drivers, update_ahead};
 use super::master;
 use super::state::ClusterState;
-use crate::pods::{End, PodView, Role};
 use crate::runtime::backoff::{Failure, RETRY};
 use crate::runtime::cache::Dependents;
-use crate::runtime::owner::Outcome;
+use crate::runtime::writer::Outcome;
 use crate::spark::unlisted::Finding;
 
 /// How quiet a server must be to make way for an update or a drain.
@@ -72,7 +72,7 @@ pub fn claim(
     gateway: Option<&GatewayReport>,
 ) -> Option<(Arc<DriverRequest>, bool)> {
     let (pod, application) =
-        (find(desired, cached), desired.cluster.connect.as_ref().map(|it| it.server.clone()));
+        (find(desired, cached), desired.cluster.connect.as_ref().map(|connect| connect.server.clone()));
     let is_called = application.is_some() && gateway.is_some_and(|activity| activity.held > 0);
     let (name, has_pod) = (|| names::server(&desired.cluster.name), pod.is_some());
     let claim = || {
@@ -104,7 +104,7 @@ impl Connect {
     }
 
     /// How long the gateway must have had no call for the server to go. `None` while it has work, or may.
-    fn patience(&self, state: &ClusterState, pod: &PodView) -> Option<Duration> {
+    fn idle_timeout(&self, state: &ClusterState, pod: &PodView) -> Option<Duration> {
         let idle_timeout = state.cluster().connect.as_ref().map_or(PAUSE, |connect| connect.idle_timeout);
         match self.leaving {
             _ if self.overdue(state).is_some() => Some(PAUSE),
@@ -128,10 +128,10 @@ impl Connect {
             Some(end) if self.leaving.is_some() || end.was_interrupted => true,
             Some(_) => {
                 !is_cooling_down(state, pod)
-                    && (pod.is_live_driver() || gateway.is_some_and(|it| it.held > 0))
+                    && (pod.is_live_driver() || gateway.is_some_and(|report| report.held > 0))
             }
             None => {
-                gateway.is_some_and(|it| it.closed.as_ref() == Some(&pod.uid))
+                gateway.is_some_and(|report| report.closed.as_ref() == Some(&pod.uid))
                     // It would never get an executor again.
                     || state.unlisted(pod) == Some(Finding::Forgotten)
                     || matches!(self.overdue(state), Some(Cause::Shutdown | Cause::Drain))
@@ -171,11 +171,13 @@ fn cause_to_leave(state: &ClusterState, pod: &PodView) -> Option<Cause> {
     let Some(connect) = state.cluster().connect.as_ref().filter(|_| !state.cluster().stopping()) else {
         return Some(Cause::Shutdown);
     };
-    let is_alone =
-        state.snapshot().is_some_and(|it| it.master.applications.len() <= 1 && it.master.drivers.is_empty());
+    let is_alone = state.snapshot().is_some_and(|snapshot| {
+        snapshot.master.applications.len() <= 1 && snapshot.master.drivers.is_empty()
+    });
     let holds_up =
         update_ahead(state).is_some() || (is_alone && pod.is_ready() && master::is_outdated(state));
-    let is_outdated = pod.revision != connect.revision || pod.lockstep.as_ref() != Some(&state.lockstep);
+    let is_outdated =
+        pod.revision != connect.revision || pod.image_and_auth.as_ref() != Some(&state.image_and_auth);
     if state.should_drain(pod) {
         Some(Cause::Drain)
     } else {

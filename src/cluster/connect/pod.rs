@@ -2,23 +2,23 @@
 
 use k8s_openapi::api::core::v1::{Pod, Probe, TCPSocketAction};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use tidepool_api::field::Invalid;
 use tidepool_api::names;
-use tidepool_api::valid::Invalid;
+use tidepool_client::pods::Role;
 use tidepool_wire::ports::CONNECT_PORT;
 
-use crate::cluster::desired::Builder;
+use crate::cluster::desired::BuildContext;
 use crate::cluster::drivers;
-use crate::pods::Role;
 use crate::pods::gateway::{TOKEN_DIR, token_volume};
 
 /// Time to fetch `spark.jars.packages`.
 const START_SECONDS: i32 = 600;
 
-pub fn pod(builder: &Builder) -> Result<Option<Pod>, Invalid> {
-    let Some(connect) = &builder.cluster.connect else { return Ok(None) };
+pub fn pod(context: &BuildContext) -> Result<Option<Pod>, Invalid> {
+    let Some(connect) = &context.cluster.connect else { return Ok(None) };
     let server = &connect.server;
-    let mut pod = drivers::begin(builder, server, Role::Connect, server.name.clone(), &connect.revision);
-    pod.metadata.owner_references = Some(vec![builder.owner()]);
+    let mut pod = drivers::begin(context, server, Role::Connect, server.name.clone(), &connect.revision);
+    pod.metadata.owner_references = Some(vec![context.owner()]);
     pod.annotate(names::ATTEMPT, "1");
     pod.spark.startup_probe = Some(Probe {
         tcp_socket: Some(TCPSocketAction { port: IntOrString::Int(CONNECT_PORT.into()), host: None }),
@@ -27,7 +27,7 @@ pub fn pod(builder: &Builder) -> Result<Option<Pod>, Invalid> {
         ..Default::default()
     });
     // For where NetworkPolicies are not enforced. The gateway presents the same digest.
-    if let Some(volume) = token_volume(builder.cluster) {
+    if let Some(volume) = token_volume(context.cluster) {
         pod.mount_read_only(TOKEN_DIR, volume);
         if let Some(driver) = &mut pod.plan.driver {
             driver.token_file = Some(format!("{TOKEN_DIR}/token"));

@@ -1,13 +1,14 @@
 //! What is said of the server: in the Cluster's status, and to the gateway's callers.
 
-use tidepool_api::names::SERVER_CLASS;
 use tidepool_api::reason::{Cause, Explanation, Reason};
+use tidepool_client::pods::End;
+use tidepool_client::pods::{ContainerState, PodView};
+use tidepool_launcher::failure::Kind as FailureKind;
 use tidepool_wire::exchange::GatewayConfig;
 
 use super::{Connect, end, is_cooling_down, server};
 use crate::cluster::drivers::Answer;
 use crate::cluster::state::ClusterState;
-use crate::pods::{ContainerState, PodView};
 
 impl Connect {
     /// Whether a call would be served, and why. `answer` is the drivers' line's to its claim.
@@ -27,7 +28,8 @@ impl Connect {
             }
             _ => self.refused.as_ref().filter(|_| is_called).map(|refused| refused.why.clone()),
         };
-        let secret = gateway.and_then(|it| it.fault.as_ref()).map(|fault| Reason::BadSecret.because(fault));
+        let secret =
+            gateway.and_then(|report| report.fault.as_ref()).map(|fault| Reason::BadSecret.because(fault));
         if let Some(why) = stopped.cloned().or(secret).or_else(|| failure(pod?)).or(waits) {
             return Some((false, why));
         }
@@ -49,24 +51,27 @@ impl Connect {
 
     /// `why` is its condition's.
     pub fn notice(&self, state: &ClusterState, why: Option<&Explanation>) -> GatewayConfig {
-        let (pod, words) = (server(state), why.map(|why| format!("{} ({})", why.message, why.reason.name())));
+        let pod = server(state);
+        let delay = why.map(|why| format!("{} ({})", why.message, why.reason.name()));
         let has_failed = pod.is_some_and(|pod| {
             !pod.deleting && failure(pod).is_some() && (end(pod).is_none() || is_cooling_down(state, pod))
         });
         let is_hopeless = has_failed
             || state.cluster().stopping()
-            || self.refused.as_ref().is_some_and(|it| it.is_waiting(state.now));
+            || self.refused.as_ref().is_some_and(|failure| failure.is_waiting(state.now));
         let pod = pod.filter(|pod| end(pod).is_none());
         let connect = state.cluster().connect.as_ref();
+        let refusal = match &delay {
+            None => Some("spec.connect.enabled is false".into()),
+            Some(delay) if is_hopeless => Some(delay.clone()),
+            Some(_) => None,
+        };
         GatewayConfig {
             server: pod.map(|pod| pod.uid.clone()),
-            close_after_seconds: pod.and_then(|pod| self.patience(state, pod)).map(|time| time.as_secs()),
+            close_after_seconds: pod.and_then(|pod| self.idle_timeout(state, pod)).map(|time| time.as_secs()),
             session_timeout_seconds: connect.map(|connect| connect.idle_timeout.as_secs()),
-            refusal: words
-                .clone()
-                .filter(|_| is_hopeless)
-                .or(why.is_none().then(|| "spec.connect.enabled is false".into())),
-            delay: words,
+            refusal,
+            delay,
             ..GatewayConfig::default()
         }
     }
@@ -80,20 +85,22 @@ fn failure(pod: &PodView) -> Option<Explanation> {
             .as_ref()
             .map(|_| Reason::ServerFailed.because(format!("its server cannot start: {why}")));
     };
-    let image = pod.lockstep.as_ref().map_or("", |lockstep| &lockstep.image);
+    let image = pod.image_and_auth.as_ref().map_or("", |image_and_auth| &image_and_auth.image);
     let raise = ": raise spec.connect.memory";
-    Some(match (end.reason.as_str(), end.words.as_str()) {
+    let why = match end.failure {
         _ if end.was_interrupted => return None,
-        (_, words) if words.contains(&format!("Failed to load class {SERVER_CLASS}")) || words.contains("specify Spark Connect jars") => Reason::NoConnectServer.because(format!(
+        FailureKind::MainClassNotFound => Reason::NoConnectServer.because(format!(
             "the image {image} has no Connect server: use Spark 4, or add org.apache.spark:spark-connect to spark.jars.packages \
              in spec.connect.sparkConf"
         )),
-        ("OOMKilled", _) => Reason::OOMKilled.because(format!("its server ran out of memory{raise}")),
+        _ if end.reason == "OOMKilled" => Reason::OOMKilled.because(format!("its server ran out of memory{raise}")),
         _ if end.exit_code == Some(137) => Reason::ServerFailed.because("its server was killed"),
-        (reason, words) => Reason::ServerFailed.because(format!(
-            "its server ended ({reason}), as the log of pod {} shows. {words}{}",
-            pod.name,
-            if words.starts_with("java.lang.OutOfMemoryError") { raise } else { "" }
-        )),
-    })
+        kind => {
+            let hint = if kind == FailureKind::DriverOutOfHeap { raise } else { "" };
+            let End { reason, message, .. } = end;
+            let name = &pod.name;
+            Reason::ServerFailed.because(format!("its server ended ({reason}), as the log of pod {name} shows. {message}{hint}"))
+        }
+    };
+    Some(why)
 }

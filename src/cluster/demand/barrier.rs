@@ -34,7 +34,7 @@ impl Barriers {
         now: Timestamp,
     ) -> Explanation {
         let granted = page.cores_granted;
-        let cure = if page.is_uncapped() {
+        let hint = if page.is_uncapped() {
             let least = 2 * work.settings.as_ref().map_or(1, |settings| settings.size.cores_per_task);
             let (target, since) = self.0.entry(id.into()).or_insert((granted.max(least), None));
             *since = (granted >= *target).then(|| since.unwrap_or(now));
@@ -50,7 +50,7 @@ impl Barriers {
             "it is short of its spark.cores.max"
         };
         Reason::BarrierWaiting.because(format!(
-            "a barrier stage needs slots for all its tasks at once, and has {granted} cores: {cure}"
+            "a barrier stage needs slots for all its tasks at once, and has {granted} cores: {hint}"
         ))
     }
 }

@@ -22,10 +22,10 @@ pub fn due<'a>(
 ) -> Vec<ExecutorRequest> {
     let is_on = state.cluster().speed_ups.schedule && state.snapshot().is_some();
     let lead = startup.filter(|_| is_on).map(|startup| 2 * startup + MARGIN);
-    let due = state.observed.bookings.iter().filter(|it| Some(elapsed(state.now, it.due)) <= lead);
+    let due = state.observed.bookings.iter().filter(|booking| Some(elapsed(state.now, booking.due)) <= lead);
     let mut all = Vec::from_iter(due.map(|booking| {
-        let builder = state.desired.builder(&state.lockstep, master::intended(state), 0);
-        ExecutorRequest { executors: booking.executors, ..drivers::executor(&builder, &booking.application) }
+        let context = state.desired.build_context(&state.image_and_auth, master::intended(state), 0);
+        ExecutorRequest { executors: booking.executors, ..drivers::executor(&context, &booking.application) }
     }));
     if !all.is_empty() {
         all.splice(..0, already.cloned());

@@ -69,9 +69,9 @@ pub fn unmet(
         all.push(request);
     }
     // Only while Spark itself asks for more, and for tasks that will still be there when new workers are.
-    let stages = work.and_then(|work| work.stages.as_ref()).filter(|it| {
+    let stages = work.and_then(|work| work.stages.as_ref()).filter(|stages| {
         let slots = u64::from(page.cores_granted / settings.size.cores_per_task);
-        it.seconds_left.is_none_or(|left| left > slots * SHORT_BACKLOG_SECONDS)
+        stages.seconds_left.is_none_or(|left| left > slots * SHORT_BACKLOG_SECONDS)
     });
     if let Some(((stages, ratio), cores)) = stages.zip(settings.allocation_ratio).zip(cores_each)
         && limit > granted_by_default

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_client::pods::{ContainerState, FaultKind};
 use tidepool_common::time::elapsed;
 
 use crate::cluster::state::ClusterState;
-use crate::pods::{ContainerState, FaultKind};
 use crate::spark::application::{Executor, State};
 use crate::spark::exit::Exit;
 use crate::spark::poller::FAILURES;

@@ -13,7 +13,7 @@ mod status;
 
 use tidepool_api::reason::WorkerState;
 use tidepool_api::valid::ValidCluster;
-use tidepool_scaling::allocator::{GroupName, GroupRequest, Held, Hold, Request, Shape};
+use tidepool_scaling::allocator::{GroupName, GroupRequest, Held, Hold, PodRequirements, Request};
 use tidepool_scaling::autoscaler::Wanted;
 use tidepool_scaling::autoscaler::packing::{Offer, Rank, Room, Supply, need};
 use tidepool_scaling::autoscaler::reserve::{Stock, parts};
@@ -211,16 +211,13 @@ fn offer(state: &ClusterState, revision: RevisionId, starts: &Starts) -> Offer {
 
 /// Starting workers count as supply, unless their revision has failed. Fenced ones do not.
 fn supply(state: &ClusterState, worker: &Worker, offers: &[Offer], scraps: bool) -> Option<Supply> {
-    let (free, pinned) = match (worker.state, worker.listed.zip(state.snapshot())) {
+    let (free, pinned) = match (worker.state, worker.listed) {
         _ if !worker.takes_slot() => return None,
         (WorkerState::Busy, _) if !scraps => (Room::default(), true),
-        (doing, Some((listed, snapshot))) => {
+        (doing, Some(listed)) => {
             let cores = listed.free_cores();
             let memory_mib = listed.free_memory_mib();
-            (
-                Room { cores, memory_mib, devices: snapshot.master.devices(&listed.id) },
-                doing != WorkerState::Idle,
-            )
+            (Room { cores, memory_mib, devices: listed.devices_free.clone() }, doing != WorkerState::Idle)
         }
         (WorkerState::Unknown, _) => (Room::default(), true),
         _ if worker.revision.is_some_and(|revision| state.is_rolled_back(revision)) => return None,
@@ -234,7 +231,7 @@ fn supply(state: &ClusterState, worker: &Worker, offers: &[Offer], scraps: bool)
     Some(Supply { group: worker.revision.map(RevisionId::index), free, pinned })
 }
 
-fn held(state: &ClusterState, revision: Option<RevisionId>, shape: &Shape) -> Vec<Held> {
+fn held(state: &ClusterState, revision: Option<RevisionId>, shape: &PodRequirements) -> Vec<Held> {
     let may_stop = state.fresh_until.is_some() && !state.cluster().autoscaler.paused;
     let mut workers: Vec<_> = state.workers.iter().filter(|worker| worker.revision == revision).collect();
     workers.sort_by_key(|worker| worker.quiet_since);

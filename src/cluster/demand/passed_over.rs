@@ -36,8 +36,13 @@ impl PassedOver {
     }
 
     pub fn follow(&mut self, master: &Master) {
-        let live =
-            || master.applications.iter().map(|it| &it.id).chain(master.drivers.iter().map(|it| &it.id));
+        let live = || {
+            master
+                .applications
+                .iter()
+                .map(|application| &application.id)
+                .chain(master.drivers.iter().map(|driver| &driver.id))
+        };
         self.0.retain(|id, _| live().any(|live| live == id));
     }
 
@@ -57,7 +62,7 @@ impl PassedOver {
         let now = state.now;
         let waited =
             self.0.entry(id.into()).or_insert(before.unwrap_or(Waited { standing, ..Waited::default() }));
-        let is_open = |it: &&Worker| match it.state {
+        let is_open = |worker: &&Worker| match worker.state {
             WorkerState::Idle | WorkerState::HoldsShuffle => true,
             doing => partial && doing == WorkerState::Busy,
         };
@@ -66,7 +71,7 @@ impl PassedOver {
             // What it should offer, so that a worker that fails to is noticed.
             let devices = match worker.revision.filter(|_| !worker.outdated) {
                 Some(revision) => state.desired.rooms[revision].devices.clone(),
-                None => state.snapshot()?.master.devices(&listed.id),
+                None => listed.devices_free.clone(),
             };
             let memory_mib = listed.free_memory_mib();
             Some(Room { cores: listed.free_cores(), memory_mib, devices })

@@ -110,7 +110,7 @@ impl<'a> Round<'a> {
         let barrier =
             barrier.map(|work| self.kept.barriers.serve(id, page, work, &mut it.requests[0], state.now));
         self.in_use.is_complete &=
-            page.executor_cores.is_some() || work.is_some_and(|it| it.settings.is_some());
+            page.executor_cores.is_some() || work.is_some_and(|work| work.settings.is_some());
 
         // A group may offer more than we know of, so a device that none is known to have rules none out.
         let mut unoffered = Devices::new();

@@ -25,7 +25,7 @@ fn stage(app_id: &str, active: &Active, now: Timestamp) -> Stage {
     let Active { id, tasks, done, running, usual, .. } = *active;
     let bound = usual.map(|usual| LEAST.max(usual * TIMES)).or((tasks == 1).then_some(ALONE));
     let oldest =
-        active.oldest.as_ref().filter(|task| bound.is_some_and(|it| elapsed(task.launched, now) >= it));
+        active.oldest.as_ref().filter(|task| bound.is_some_and(|bound| elapsed(task.launched, now) >= bound));
     let straggler = oldest.map(|task| Straggler {
         task: task.index,
         executor: task.executor.to_string(),
@@ -36,15 +36,15 @@ fn stage(app_id: &str, active: &Active, now: Timestamp) -> Stage {
 }
 
 fn stages<'a>(state: &'a ClusterState, id: &'a str) -> impl Iterator<Item = Stage> + 'a {
-    let active = state.work(id).into_iter().flat_map(|it| &it.stages).flat_map(|it| &it.active);
+    let active = state.work(id).into_iter().flat_map(|work| &work.stages).flat_map(|stages| &stages.active);
     active.map(move |active| stage(id, active, state.now))
 }
 
 /// For an application that has a straggler, and no task that waits for a core.
 pub fn straggler(state: &ClusterState, id: &str) -> Option<Explanation> {
     let waits = |stage: Stage| stage.done + stage.running < stage.tasks;
-    let words = stages(state, id).find_map(|stage| stage.explain(|since| format!("since {}", since.0)))?;
-    (!stages(state, id).any(waits)).then(|| Reason::Straggler.because(words))
+    let message = stages(state, id).find_map(|stage| stage.explain(|since| format!("since {}", since.0)))?;
+    (!stages(state, id).any(waits)).then(|| Reason::Straggler.because(message))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -57,7 +57,8 @@ impl Progress {
     /// Returns whether they have changed.
     pub fn observe(&mut self, state: &ClusterState) -> bool {
         let applications = state.snapshot().into_iter().flat_map(|snapshot| &snapshot.master.applications);
-        let now: Vec<_> = applications.flat_map(|it| stages(state, &it.id)).take(3 * LISTED).collect();
+        let now: Vec<_> =
+            applications.flat_map(|application| stages(state, &application.id)).take(3 * LISTED).collect();
         let is_due = now != self.stages && (now.is_empty() || elapsed(self.changed, state.now) >= PACE);
         if is_due {
             self.stages = now;

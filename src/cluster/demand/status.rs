@@ -12,7 +12,8 @@ use crate::spark::Snapshot;
 
 /// What keeps the cluster from asking for the workers that it needs.
 pub fn limit(state: &ClusterState, requested: &Requested) -> Option<Explanation> {
-    let straggles = |it: &PendingApp| it.obstacle.as_ref().is_some_and(|why| why.reason == Reason::Straggler);
+    let straggles =
+        |app: &PendingApp| app.obstacle.as_ref().is_some_and(|why| why.reason == Reason::Straggler);
     match state.cluster().autoscaler.paused {
         true => Some(Reason::Paused.because("spec.autoscaler.paused is true")),
         false if requested.beyond == 0 => None,

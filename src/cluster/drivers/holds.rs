@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use tidepool_api::cluster::ImageUpdate;
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_client::pods::{ContainerState, PodView, Role};
 use tidepool_common::time::elapsed;
 
 use super::find;
 use crate::cluster::master;
 use crate::cluster::state::ClusterState;
-use crate::pods::{ContainerState, PodView, Role};
 
 /// How long a driver may take to end once it has been stopped.
 const LAST_WORD: Duration = Duration::from_secs(60);
@@ -29,7 +29,8 @@ fn holding_master<'a>(state: &ClusterState<'a>) -> impl Iterator<Item = &'a PodV
     let claims = &state.observed.claims;
     let has_retry =
         |pod: &PodView| claims.iter().any(|(claim, _)| claim.pod == pod.name && !claim.is_last_attempt);
-    let is_ending = |pod: &PodView| pod.deleting || pod.driver.as_ref().is_some_and(|it| it.is_stopping);
+    let is_ending =
+        |pod: &PodView| pod.deleting || pod.driver.as_ref().is_some_and(|driver| driver.is_stopping);
     // It may get its node or its image at any moment, and before the cache shows it.
     let may_start = |pod: &PodView| {
         pod.role == Some(Role::Driver)
@@ -74,9 +75,9 @@ pub fn reason_to_hold_back(state: &ClusterState) -> Option<Explanation> {
 /// ours, and none of it has shown itself to be long-lived. A Connect server makes way by itself.
 pub fn update_ahead(state: &ClusterState) -> Option<Explanation> {
     let cluster = state.cluster();
-    let running = state.master?.lockstep.as_ref()?;
-    let must_wait = running.auth != cluster.lockstep.auth
-        || (running.image != cluster.lockstep.image && cluster.image_update == ImageUpdate::WhenIdle);
+    let running = state.master?.image_and_auth.as_ref()?;
+    let must_wait = running.auth != cluster.image_and_auth.auth
+        || (running.image != cluster.image_and_auth.image && cluster.image_update == ImageUpdate::WhenIdle);
     let master = &state.snapshot().filter(|_| must_wait)?.master;
     let can_go_ahead = master.drivers.is_empty()
         && master.applications.len() <= state.drivers().count()

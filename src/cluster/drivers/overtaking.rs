@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidepool_api::reason::Explanation;
+use tidepool_api::reason::{Explanation, Reason};
 use tidepool_common::time::elapsed;
 
 use super::ticket::Needs;
@@ -108,7 +108,11 @@ impl Overtaking {
     /// Only a lack of room is particular to a claim. Any other reason held for the whole line, and may be over.
     pub fn why_passed(&self, needs: &Needs) -> Option<&Explanation> {
         let why = &self.passed.iter().find(|passed| passed.needs == *needs)?.why;
-        ["QueueLimit", "FairShare", "NoRoom", "MaxWorkers"].contains(&why.reason.name()).then_some(why)
+        let is_about_room = matches!(
+            why.reason,
+            Reason::QueueLimit | Reason::FairShare | Reason::NoRoom | Reason::MaxWorkers
+        );
+        is_about_room.then_some(why)
     }
 
     /// `None` if nobody was refused, or a job that runs may soon make room.
@@ -131,15 +135,14 @@ impl Overtaking {
 mod tests {
     use std::sync::Arc;
 
-    use tidepool_api::reason::Reason;
-    use tidepool_scaling::allocator::Shape;
+    use tidepool_scaling::allocator::PodRequirements;
 
     use super::*;
 
     const PAUSE: Duration = Duration::from_secs(600);
 
     fn needs(cores: i64) -> Needs {
-        let driver = Arc::new(Shape::requesting([("cpu".into(), cores * 1000)].into()));
+        let driver = Arc::new(PodRequirements::requesting([("cpu".into(), cores * 1000)].into()));
         Needs { driver, executor: Default::default() }
     }
 

@@ -4,42 +4,40 @@ use k8s_openapi::api::core::v1::{ConfigMapVolumeSource, Pod, Volume};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use tidepool_api::application::{Application, ValidApplication, spark_mebibytes};
+use tidepool_api::field::Invalid;
 use tidepool_api::names;
 use tidepool_api::spark_conf::{EXECUTOR_CORES, SparkConf, count};
-use tidepool_api::valid::{Invalid, digest};
+use tidepool_client::pods::driver_pod_name;
+use tidepool_client::pods::{Role, WORK_DIR};
 use tidepool_launcher::plan::{CONF_FILE, Driver};
 use tidepool_scaling::autoscaler::packing::ExecutorRequest;
 use tidepool_wire::agent::PROFILE_VARIABLE;
 
 use crate::cluster::access::client;
-use crate::cluster::desired::Builder;
+use crate::cluster::desired::BuildContext;
 use crate::cluster::{history, labels};
-use crate::pods::{Jvm, KEPT_DIR, Role, SparkPod, WORK_DIR, empty_dir, guard, strings, variable};
+use crate::pods::{Jvm, KEPT_DIR, SparkPod, empty_dir, guard, strings, variable};
 use crate::spark::driver::POD_SETTING;
 
 const LEAST_OVERHEAD_MIB: u32 = 384;
 const FILES_DIR: &str = "/etc/tidepool-files";
 
-/// It has a piece of the Application's UID in it, so that a namesake's pods are not in the way.
-pub fn name(application: &str, uid: &str, attempt: u32) -> String {
-    format!("{application}-{}-{attempt}", &digest(uid.into())[..5])
-}
-
-fn settings(builder: &Builder, application: &ValidApplication) -> SparkConf {
+fn settings(context: &BuildContext, application: &ValidApplication) -> SparkConf {
     // The official images' user has no home for Ivy to write to.
     let ivy = format!("{WORK_DIR}/.ivy");
     let mut settings = strings([("spark.app.name", &application.name), ("spark.jars.ivy", &ivy)]);
-    settings.extend(client::settings(builder, &application.conf));
-    let [initial, least] = ["initial", "min"].map(|it| format!("spark.dynamicAllocation.{it}Executors"));
-    if builder.cluster.speed_ups.first_executor && !settings.contains_key(&least) {
+    settings.extend(client::settings(context, &application.conf));
+    let [initial, least] =
+        ["initial", "min"].map(|which| format!("spark.dynamicAllocation.{which}Executors"));
+    if context.cluster.speed_ups.first_executor && !settings.contains_key(&least) {
         settings.entry(initial).or_insert("1".into());
     }
     settings
 }
 
 /// One of its executors, as far as its settings say.
-pub fn executor(builder: &Builder, application: &ValidApplication) -> ExecutorRequest {
-    let settings = settings(builder, application);
+pub fn executor(context: &BuildContext, application: &ValidApplication) -> ExecutorRequest {
+    let settings = settings(context, application);
     let devices = settings.iter().filter_map(|(key, amount)| {
         let name = key.strip_prefix("spark.executor.resource.")?.strip_suffix(".amount")?;
         Some((name.to_owned(), amount.trim().parse().ok()?))
@@ -48,7 +46,7 @@ pub fn executor(builder: &Builder, application: &ValidApplication) -> ExecutorRe
         cores_each: Some(count(&settings, EXECUTOR_CORES).unwrap_or(1)),
         memory_each_mib: settings
             .get("spark.executor.memory")
-            .and_then(|it| spark_mebibytes(it))
+            .and_then(|size| spark_mebibytes(size))
             .unwrap_or(1024),
         devices_each: devices.collect(),
         executors: 1,
@@ -57,9 +55,9 @@ pub fn executor(builder: &Builder, application: &ValidApplication) -> ExecutorRe
 }
 
 /// Validation has dealt with a cap of the Application's own, so this one is the Cluster's.
-fn check_executor_fits_cap(builder: &Builder, application: &ValidApplication) -> Result<(), Invalid> {
-    let settings = settings(builder, application);
-    match (count(&settings, EXECUTOR_CORES), client::core_cap(builder, &settings)) {
+fn check_executor_fits_cap(context: &BuildContext, application: &ValidApplication) -> Result<(), Invalid> {
+    let settings = settings(context, application);
+    match (count(&settings, EXECUTOR_CORES), client::core_cap(context, &settings)) {
         (Some(size), Some(cap)) if size > cap => Err(Invalid::new(
             format!("spec.sparkConf[{EXECUTOR_CORES}]"),
             format!(
@@ -71,13 +69,13 @@ fn check_executor_fits_cap(builder: &Builder, application: &ValidApplication) ->
     }
 }
 
-pub fn pod(builder: &Builder, application: &ValidApplication, attempt: u32) -> Result<Pod, Invalid> {
-    if application.is_profiled && builder.cluster.history.is_none() {
+pub fn pod(context: &BuildContext, application: &ValidApplication, attempt: u32) -> Result<Pod, Invalid> {
+    if application.is_profiled && context.cluster.history.is_none() {
         return Err(Invalid::new("spec.profile", "is kept in the archive: set spec.history on the Cluster"));
     }
-    check_executor_fits_cap(builder, application)?;
-    let name = name(&application.name, &application.uid, attempt);
-    let mut pod = begin(builder, application, Role::Driver, name, &application.generation.to_string());
+    check_executor_fits_cap(context, application)?;
+    let name = driver_pod_name(&application.name, &application.uid, attempt);
+    let mut pod = begin(context, application, Role::Driver, name, &application.generation.to_string());
     pod.metadata.finalizers = Some(vec![names::OUTCOME_FINALIZER.into()]);
     pod.metadata.owner_references = Some(vec![owner(&application.name, &application.uid)]);
     pod.label(names::APPLICATION, &application.name);
@@ -87,20 +85,20 @@ pub fn pod(builder: &Builder, application: &ValidApplication, attempt: u32) -> R
         pod.annotate(names::USER, &application.user);
     }
     let pod = pod.into_pod(&application.template, "spec.driver.podTemplate")?;
-    Ok(labels::put_on(pod, builder, Some(application)))
+    Ok(labels::put_on(pod, context, Some(application)))
 }
 
 /// What an Application's driver and a Connect server have in common.
 pub fn begin(
-    builder: &Builder,
+    context: &BuildContext,
     application: &ValidApplication,
     role: Role,
     name: String,
     revision: &str,
 ) -> SparkPod {
-    let cluster = builder.cluster;
-    let theirs = settings(builder, application);
-    let mut conf = history::event_log(builder, &theirs);
+    let cluster = context.cluster;
+    let theirs = settings(context, application);
+    let mut conf = history::event_log(context, &theirs);
     conf.extend(theirs);
     let (cores, heap) = (application.cores.to_string(), application.memory_mib);
     conf.extend(strings([
@@ -112,14 +110,14 @@ pub fn begin(
     conf.extend(
         application.is_profiled.then(|| (format!("spark.executorEnv.{}", PROFILE_VARIABLE), "true".into())),
     );
-    if builder.lockstep.auth.is_some() {
+    if context.image_and_auth.auth.is_some() {
         // Spark insists on the setting, and then prefers the variable.
         conf.insert("spark.authenticate.secret".into(), "in-the-environment".into());
     }
     guard::load_in(&mut conf, role);
     let is_python = application.main.ends_with(".py");
     let tenths = if is_python { 4 } else { 1 };
-    let overhead = conf.get("spark.driver.memoryOverhead").and_then(|it| spark_mebibytes(it));
+    let overhead = conf.get("spark.driver.memoryOverhead").and_then(|size| spark_mebibytes(size));
     let overhead = overhead.unwrap_or((heap / 10 * tenths).max(LEAST_OVERHEAD_MIB));
 
     let launch = ["--properties-file", CONF_FILE];
@@ -129,7 +127,7 @@ pub fn begin(
         launch.into_iter().chain(words.map(String::as_str)).map(|word| word.replace('$', "$$")).collect();
     let jvm = Jvm {
         role,
-        image: application.image.as_ref().unwrap_or(&builder.lockstep.image),
+        image: application.image.as_ref().unwrap_or(&context.image_and_auth.image),
         arguments,
         revision,
         conf,
@@ -137,7 +135,7 @@ pub fn begin(
         cpu: &cores,
         memory_mib: heap.saturating_add(overhead),
     };
-    let mut pod = SparkPod::new(cluster, builder.config, builder.lockstep, builder.adaptation, jvm);
+    let mut pod = SparkPod::new(cluster, context.config, context.image_and_auth, context.adaptation, jvm);
     (pod.metadata.name, pod.metadata.namespace) = (Some(name), Some(cluster.namespace.clone()));
     pod.label(names::CLIENT, &cluster.name);
     pod.annotate(names::QUEUE, &cluster.queue);
@@ -162,7 +160,7 @@ pub fn begin(
         pod.ship(cluster, Some(&application.name));
         driver.kept_dir = Some(KEPT_DIR.into());
     }
-    builder.speed_up(&mut pod, role);
+    context.speed_up(&mut pod, role);
     if let Some(name) = application.config_map.clone() {
         let config_map = Some(ConfigMapVolumeSource { name, ..Default::default() });
         pod.mount_read_only(

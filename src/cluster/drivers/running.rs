@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_client::pods::{PodView, StopCause};
 use tidepool_common::time::elapsed;
 
 use super::{DriverRequest, HeldNode, Progress, STARTUP_WINDOW};
 use crate::cluster::demand::{PendingApp, Requested};
 use crate::cluster::planner::Obstacles;
 use crate::cluster::state::ClusterState;
-use crate::pods::{PodView, StopCause};
 use crate::runtime::cache::Dependents;
 use crate::runtime::spark::Host;
 use crate::spark::Snapshot;
@@ -36,7 +36,8 @@ pub fn suspects(
     let named: Vec<&str> =
         snapshot.work.values().filter_map(|work| work.settings.as_ref()?.pod.as_deref()).collect();
     let suspect = |pod: &Arc<PodView>| {
-        let driver = pod.driver.as_ref().filter(|it| it.takes_room && !named.contains(&pod.name.as_str()))?;
+        let driver =
+            pod.driver.as_ref().filter(|driver| driver.takes_room && !named.contains(&pod.name.as_str()))?;
         Some(Suspect {
             uid: pod.uid.clone(),
             host: host(pod)?,
@@ -131,11 +132,13 @@ impl Survey<'_> {
     }
 
     fn first_executors(&self, pod: &PodView) -> Option<u32> {
-        let application =
-            self.application(pod).filter(|it| it.age_millis < STARTUP_WINDOW.as_millis() as i64)?;
+        let application = self
+            .application(pod)
+            .filter(|application| application.age_millis < STARTUP_WINDOW.as_millis() as i64)?;
         let page = self.state.snapshot()?.applications.get(&application.id)?;
         let request = self.pending(application).and_then(|pending| pending.requests.first());
-        let lacking = request.map_or(0, |it| it.executors.min(it.cores / it.cores_each.unwrap_or(1)));
+        let lacking = request
+            .map_or(0, |request| request.executors.min(request.cores / request.cores_each.unwrap_or(1)));
         Some(page.executors_granted.saturating_add(lacking)).filter(|executors| *executors > 0)
     }
 
@@ -178,7 +181,7 @@ impl Survey<'_> {
         let state = self.state;
         state.cluster().stopping()
             || state.should_drain(pod)
-            || pod.lockstep.as_ref() != Some(&state.lockstep)
+            || pod.image_and_auth.as_ref() != Some(&state.image_and_auth)
     }
 
     fn shutdown(&self) -> StopCause {

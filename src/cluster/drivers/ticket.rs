@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidepool_api::quantity;
 use tidepool_api::reason::{Explanation, Reason};
-use tidepool_scaling::allocator::{Bound, Shape};
+use tidepool_scaling::allocator::{Bound, PodRequirements};
 use tidepool_scaling::autoscaler::packing::ExecutorRequest;
 
 use super::{DriverRequest, pod};
@@ -14,7 +14,7 @@ use crate::cluster::state::ClusterState;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Needs {
-    pub driver: Arc<Shape>,
+    pub driver: Arc<PodRequirements>,
     pub executor: ExecutorRequest,
 }
 
@@ -35,14 +35,14 @@ impl SizedRequest {
         if before.as_ref().is_some_and(|before| claim.has_pod || before.built_from == built_from) {
             return before;
         }
-        let builder = state.desired.builder(&state.lockstep, master::intended(state), 0);
-        let mut executor = pod::executor(&builder, application);
+        let context = state.desired.build_context(&state.image_and_auth, master::intended(state), 0);
+        let mut executor = pod::executor(&context, application);
         executor
             .devices_each
-            .retain(|name, _| state.desired.rooms.iter().any(|it| it.devices.contains_key(name)));
+            .retain(|name, _| state.desired.rooms.iter().any(|room| room.devices.contains_key(name)));
         // One that cannot be built is admitted as nothing, and its own task then says what is wrong.
-        let spec = pod(&builder, application, 1).ok().and_then(|pod| pod.spec).unwrap_or_default();
-        let needs = Needs { driver: Arc::new(Shape::of(&spec)), executor };
+        let spec = pod(&context, application, 1).ok().and_then(|pod| pod.spec).unwrap_or_default();
+        let needs = Needs { driver: Arc::new(PodRequirements::of(&spec)), executor };
         Some(Self { built_from, needs, is_served: false })
     }
 }
@@ -52,7 +52,7 @@ impl Needs {
     pub fn misfit(&self, state: &ClusterState, bounds: &[Bound]) -> Option<Explanation> {
         let desired = state.desired;
         let fitting = desired.groups().filter(|group| self.executor.fits(&desired.rooms[group.current()]));
-        let workers: Vec<&Shape> = fitting.map(|group| &*desired.shapes[group.current()]).collect();
+        let workers: Vec<&PodRequirements> = fitting.map(|group| &*desired.shapes[group.current()]).collect();
         if workers.is_empty() {
             return Some(too_large("executor", &self.executor));
         }
@@ -61,7 +61,11 @@ impl Needs {
 }
 
 /// Says so if the queue has room for one of the `workers`, and for none of them beside the driver.
-fn beyond_queue(driver: &Shape, workers: &[&Shape], bounds: &[Bound]) -> Option<Explanation> {
+fn beyond_queue(
+    driver: &PodRequirements,
+    workers: &[&PodRequirements],
+    bounds: &[Bound],
+) -> Option<Explanation> {
     let mut explanation = None;
     for worker in workers {
         if bounds.iter().any(|bound| requested(worker, bound) > bound.amount) {
@@ -84,7 +88,7 @@ fn beyond_queue(driver: &Shape, workers: &[&Shape], bounds: &[Bound]) -> Option<
     explanation
 }
 
-fn requested(pod: &Shape, bound: &Bound) -> i64 {
+fn requested(pod: &PodRequirements, bound: &Bound) -> i64 {
     if bound.resource == "pods" { 1 } else { pod.requests().get(&bound.resource).copied().unwrap_or(0) }
 }
 
@@ -94,7 +98,7 @@ mod tests {
 
     #[test]
     fn a_driver_is_too_large_only_if_no_worker_fits_the_queue_beside_it() {
-        let pod = |cores: i64| Shape::requesting([("cpu".into(), cores * 1000)].into());
+        let pod = |cores: i64| PodRequirements::requesting([("cpu".into(), cores * 1000)].into());
         let bounds = [Bound { queue: "team".into(), resource: "cpu".into(), amount: 8000 }];
         for (driver, workers, is_too_large) in [
             (16, &[2][..], true),

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tidepool_api::names::{CONNECT_SERVER_SUFFIX, CONNECT_SUFFIX, GATEWAY_SUFFIX, UI_SUFFIX};
 use tidepool_api::reason::{Cause, Explanation, Reason, WorkerState};
+use tidepool_client::pods::{ContainerState, PodView};
 use tidepool_common::time::elapsed;
 use tidepool_wire::exchange::{self, GatewayConfig, GatewayReport};
 use tidepool_wire::ports::GATEWAY_PORT;
@@ -19,7 +20,6 @@ use super::children::Child;
 use super::converge::ChildPlan;
 use super::state::ClusterState;
 use super::{connect, history};
-use crate::pods::{ContainerState, PodView};
 use crate::runtime::child::Kind;
 use crate::runtime::spark::Host;
 

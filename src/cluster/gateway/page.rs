@@ -25,7 +25,7 @@ fn section<const N: usize>(
     );
     Section {
         title: title.into(),
-        header: header.map(String::from).into_iter().filter(|it| !it.is_empty()).collect(),
+        header: header.map(String::from).into_iter().filter(|title| !title.is_empty()).collect(),
         rows: shown,
     }
 }
@@ -49,10 +49,20 @@ pub fn sections(
     facts.extend(notable(&status.conditions).map(|(title, message)| (None, [title, message.into()])));
 
     let applications = state.snapshot().into_iter().flat_map(|snapshot| &snapshot.master.applications);
-    let applications = applications.map(|it| {
-        let waits = status.waiting.iter().find(|waiting| waiting.app_id == it.id);
-        let waits = waits.map(|it| format!("{}: {}", it.reason, it.message)).unwrap_or_default();
-        (Some(it.id.clone()), [it.id.clone(), it.name.clone(), state.user(it), it.cores.to_string(), waits])
+    let applications = applications.map(|application| {
+        let waits = status.waiting.iter().find(|waiting| waiting.app_id == application.id);
+        let waits =
+            waits.map(|waiting| format!("{}: {}", waiting.reason, waiting.message)).unwrap_or_default();
+        (
+            Some(application.id.clone()),
+            [
+                application.id.clone(),
+                application.name.clone(),
+                state.user(application),
+                application.cores.to_string(),
+                waits,
+            ],
+        )
     });
     let line = state.observed.claims.iter().filter_map(|(claim, _)| {
         let Answer::Wait(why) = answers.get(claim.pod.as_str())? else { return None };

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use tidepool_client::pods::{ContainerState, PodView, Role};
 use tidepool_common::text::printable;
 use tidepool_common::time::elapsed;
 use tidepool_wire::Id;
 use tidepool_wire::runs::{Census, End, Executor, Outcome};
 
 use crate::cluster::state::ClusterState;
-use crate::pods::{ContainerState, PodView, Role};
 use crate::spark::application::State;
 
 /// An outcome is offered for this long. A gateway of an earlier release never confirms any.
@@ -52,7 +52,8 @@ impl CensusTaker {
         let is_live = |run: &Id| drivers.get(run).is_some_and(|pod| pod.is_live_driver());
         let outcomes = self.outcomes.values().filter(|outcome| !is_live(&outcome.run));
         let running = state.snapshot().map(|snapshot| {
-            let applications = snapshot.master.applications.iter().filter_map(|it| it.id.parse().ok());
+            let applications =
+                snapshot.master.applications.iter().filter_map(|application| application.id.parse().ok());
             applications.chain(drivers.keys().filter(|run| is_live(run)).cloned()).collect()
         });
         Some(Census {
@@ -81,7 +82,7 @@ fn outcome(run: &Id, pod: &PodView) -> Option<Outcome> {
         name: name.into(),
         started: pod.accepted.unwrap_or(pod.created),
         at: end.at?,
-        end: End { exit_code: Some(end.exit_code?), words: printable(&end.words, 300) },
+        end: End { exit_code: Some(end.exit_code?), message: printable(&end.message, 300) },
     })
 }
 
@@ -89,7 +90,7 @@ fn unwatched(state: &ClusterState) -> Vec<Executor> {
     let without_agent = state
         .workers
         .iter()
-        .filter(|it| matches!(it.pod.agent, ContainerState::Ended(_) | ContainerState::Stuck(_)));
+        .filter(|worker| matches!(worker.pod.agent, ContainerState::Ended(_) | ContainerState::Stuck(_)));
     let workers: BTreeSet<_> = without_agent.filter_map(|worker| Some(&worker.listed?.id)).collect();
     let mut executors = Vec::new();
     for (application, page) in state.applications() {

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use tidepool_api::cluster::Place;
 use tidepool_api::names::{ARCHIVE_SUFFIX, HISTORY_SUFFIX};
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_client::pods::{ContainerState, PodView, Role};
 use tidepool_wire::runs::Health;
 
 pub use self::census::CensusTaker;
@@ -18,10 +19,9 @@ use super::children::Child;
 use super::connect::refusal;
 use super::converge::ChildPlan;
 use super::state::ClusterState;
-use crate::pods::{ContainerState, PodView, Role};
 use crate::runtime::backoff::Failure;
 use crate::runtime::child::Kind;
-use crate::runtime::owner::Outcome;
+use crate::runtime::writer::Outcome;
 
 const ARCHIVE_SERVICE: Child = Child { kind: Kind::Service, suffix: ARCHIVE_SUFFIX, build: objects::service };
 pub const SERVER_SERVICE: Child =
@@ -46,7 +46,7 @@ fn health<'a>(state: &ClusterState<'a>) -> Option<&'a Health> {
 pub fn plan(children: &mut ChildPlan) {
     children.converge(ARCHIVE_SERVICE);
     children.converge(SERVER_SERVICE);
-    match children.builder.cluster.history.as_ref().map(|history| &history.place) {
+    match children.context.cluster.history.as_ref().map(|history| &history.place) {
         Some(Place::Volume { .. }) => _ = children.converge(CLAIM),
         Some(Place::Bucket { .. }) => _ = children.converge(BUCKET_MARKER),
         None => {}
@@ -64,7 +64,7 @@ impl HistoryServer {
                 .then_some(Action::CreateServer(Role::History));
         };
         let stays = history.is_some_and(|history| history.revision == pod.revision)
-            && pod.lockstep.as_ref() == Some(&state.lockstep)
+            && pod.image_and_auth.as_ref() == Some(&state.image_and_auth)
             && is_viewed != Some(false);
         if state.is_lost(pod) {
             Some(Action::ForceDelete { pod: pod.into() })

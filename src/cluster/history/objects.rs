@@ -3,16 +3,18 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
 use tidepool_api::cluster::{Place, ValidHistory};
+use tidepool_api::field::Invalid;
 use tidepool_api::names::{self, ARCHIVE_SUFFIX, HISTORY_PORT};
 use tidepool_api::spark_conf::SparkConf;
-use tidepool_api::valid::{Invalid, ValidCluster};
+use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::Role;
 use tidepool_wire::ports::ARCHIVE_PORT;
 
 use crate::cluster::children::{self, Built, Child, service_port};
-use crate::cluster::desired::Builder;
+use crate::cluster::desired::BuildContext;
 use crate::cluster::gateway;
 use crate::pods::gateway::archive_address;
-use crate::pods::{Daemon, KEPT_DIR, Role, SparkPod, strings};
+use crate::pods::{Daemon, KEPT_DIR, SparkPod, strings};
 use crate::runtime::child::{Kind, Manifest};
 
 pub const CLAIM: Child = Child { kind: Kind::PersistentVolumeClaim, suffix: ARCHIVE_SUFFIX, build: claim };
@@ -22,41 +24,41 @@ pub const BUCKET_MARKER: Child =
 const HEAP_MIB: u32 = 1024;
 
 /// With no owner, so that it outlives the Cluster, and a namesake takes it on.
-fn claim(builder: &Builder, child: Child) -> Built {
-    let Some(ValidHistory { place: Place::Volume { claim, .. }, .. }) = &builder.cluster.history else {
+fn claim(context: &BuildContext, child: Child) -> Built {
+    let Some(ValidHistory { place: Place::Volume { claim, .. }, .. }) = &context.cluster.history else {
         return Ok(None);
     };
-    let mut claim = child.named(&builder.cluster.namespace, &builder.cluster.name, children::claim(claim));
+    let mut claim = child.named(&context.cluster.namespace, &context.cluster.name, children::claim(claim));
     claim.annotations_mut().insert(names::KEPT.into(), "true".into());
     Ok(Some(Manifest::new(claim)))
 }
 
-fn bucket_marker(builder: &Builder, child: Child) -> Built {
-    let Some(ValidHistory { place: Place::Bucket { url, .. }, .. }) = &builder.cluster.history else {
+fn bucket_marker(context: &BuildContext, child: Child) -> Built {
+    let Some(ValidHistory { place: Place::Bucket { url, .. }, .. }) = &context.cluster.history else {
         return Ok(None);
     };
     let marker = ConfigMap { data: Some(strings([("url", url)])), ..Default::default() };
-    let mut marker = child.named(&builder.cluster.namespace, &builder.cluster.name, marker);
+    let mut marker = child.named(&context.cluster.namespace, &context.cluster.name, marker);
     marker.annotations_mut().insert(names::KEPT.into(), "true".into());
     Ok(Some(Manifest::new(marker)))
 }
 
-pub fn service(builder: &Builder, child: Child) -> Built {
+pub fn service(context: &BuildContext, child: Child) -> Built {
     let (role, port) = if child == super::SERVER_SERVICE {
         (Role::History, HISTORY_PORT)
     } else {
         (Role::Gateway, ARCHIVE_PORT)
     };
-    builder
+    context
         .cluster
         .history
         .as_ref()
-        .map_or(Ok(None), |_| gateway::service(builder, child, role, service_port("http", port)))
+        .map_or(Ok(None), |_| gateway::service(context, child, role, service_port("http", port)))
 }
 
 /// Defaults for a driver whose settings, `theirs`, name no place of their own for it.
-pub fn event_log(builder: &Builder, theirs: &SparkConf) -> SparkConf {
-    if builder.cluster.history.is_none() || theirs.contains_key("spark.eventLog.dir") {
+pub fn event_log(context: &BuildContext, theirs: &SparkConf) -> SparkConf {
+    if context.cluster.history.is_none() || theirs.contains_key("spark.eventLog.dir") {
         return SparkConf::new();
     }
     strings([
@@ -69,8 +71,8 @@ pub fn event_log(builder: &Builder, theirs: &SparkConf) -> SparkConf {
     ])
 }
 
-pub fn pod(builder: &Builder) -> Result<Option<Pod>, Invalid> {
-    let Some(history) = &builder.cluster.history else { return Ok(None) };
+pub fn pod(context: &BuildContext) -> Result<Option<Pod>, Invalid> {
+    let Some(history) = &context.cluster.history else { return Ok(None) };
     let daemon = Daemon {
         role: Role::History,
         class: "org.apache.spark.deploy.history.HistoryServer",
@@ -78,7 +80,7 @@ pub fn pod(builder: &Builder) -> Result<Option<Pod>, Invalid> {
         revision: &history.revision,
         heap_mib: HEAP_MIB,
         conf: strings([
-            ("spark.history.fs.logDirectory", &format!("webhdfs://{}", archive_address(builder.cluster))),
+            ("spark.history.fs.logDirectory", &format!("webhdfs://{}", archive_address(context.cluster))),
             ("spark.history.fs.update.interval", "1s"),
             ("spark.history.retainedApplications", "5"),
         ]),
@@ -87,11 +89,12 @@ pub fn pod(builder: &Builder) -> Result<Option<Pod>, Invalid> {
         memory_mib: HEAP_MIB + 384,
     };
     // `spec.sparkConf` is for the master and the workers.
-    let cluster = &ValidCluster { spark_conf: SparkConf::new(), agent: false, ..builder.cluster.clone() };
-    let mut pod = SparkPod::daemon(cluster, builder.config, builder.lockstep, builder.adaptation, daemon);
+    let cluster = &ValidCluster { spark_conf: SparkConf::new(), agent: false, ..context.cluster.clone() };
+    let mut pod =
+        SparkPod::daemon(cluster, context.config, context.image_and_auth, context.adaptation, daemon);
     pod.metadata.name = Some(super::SERVER_SERVICE.name(&cluster.name));
     pod.metadata.namespace = Some(cluster.namespace.clone());
-    pod.metadata.owner_references = Some(vec![builder.owner()]);
+    pod.metadata.owner_references = Some(vec![context.owner()]);
     pod.metadata.labels.get_or_insert_default().remove(names::PROTECTED);
     // Its pages show jobs' settings, so like a driver's they are open only to the cluster's own pods.
     pod.label(names::CLIENT, &cluster.name);

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_client::pods::PodView;
 
 use crate::cluster::action::Action;
 use crate::cluster::state::ClusterState;
-use crate::pods::PodView;
 
 /// A master that still answers has lost only its kubelet, and one missed poll does not show otherwise.
 const SILENCE: Duration = Duration::from_secs(10);

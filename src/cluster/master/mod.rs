@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use tidepool_api::cluster::ImageUpdate;
 use tidepool_api::names::{DEFAULT_RECOVERY_SUFFIX, MASTER_SUFFIX, RECOVERY_SUFFIX};
 use tidepool_api::reason::{Cause, Explanation, Reason, WorkerState};
-use tidepool_api::valid::{Lockstep, ValidCluster};
+use tidepool_api::valid::{ImageAndAuth, ValidCluster};
+use tidepool_client::pods::{ContainerState, Intent, MAX_DRIVERS, PodView};
 use tidepool_common::text::printable;
 use tidepool_common::time::elapsed;
 
@@ -26,7 +27,7 @@ use super::facts::Facts;
 use super::state::ClusterState;
 use super::workers::Worker;
 use super::{connect, drivers, history};
-use crate::pods::{ContainerState, Intent, MAX_DRIVERS, NEEDS_IPV4, PodView};
+use crate::pods::NEEDS_IPV4;
 use crate::runtime::cache::Dependents;
 use crate::runtime::child::Kind;
 use crate::spark::Snapshot;
@@ -38,7 +39,7 @@ pub const CLAIM: Child =
 pub const DEFAULT_CLAIM: Child = Child {
     kind: Kind::PersistentVolumeClaim,
     suffix: DEFAULT_RECOVERY_SUFFIX,
-    build: |builder, child| child.is(builder, default_claim()),
+    build: |context, child| child.manifest(context, default_claim()),
 };
 pub const STATEFUL_SET: Child =
     Child { kind: Kind::StatefulSet, suffix: MASTER_SUFFIX, build: objects::stateful_set };
@@ -91,14 +92,15 @@ pub fn intended(state: &ClusterState) -> MasterPlan {
 }
 
 /// The spec's image and secret once nothing would be hurt by the change, and the master's until then.
-pub fn lockstep(facts: &Facts, workers: &[Worker]) -> Lockstep {
+pub fn image_and_auth(facts: &Facts, workers: &[Worker]) -> ImageAndAuth {
     let cluster = facts.cluster();
     let pod = facts.master.filter(|pod| !pod.deleting);
-    let running =
-        pod.and_then(|pod| pod.lockstep.as_ref()).or_else(|| facts.child(STATEFUL_SET)?.lockstep.as_ref());
-    // A master that cannot start must not hold on to settings that no worker shares, or no roll-back could cure it.
+    let running = pod
+        .and_then(|pod| pod.image_and_auth.as_ref())
+        .or_else(|| facts.child(STATEFUL_SET)?.image_and_auth.as_ref());
+    // A master that cannot start must not hold on to settings that no worker shares, or no roll-back could fix it.
     let is_abandoned = |running| {
-        let shares = |pod: &PodView| pod.is_running() && pod.lockstep.as_ref() == Some(running);
+        let shares = |pod: &PodView| pod.is_running() && pod.image_and_auth.as_ref() == Some(running);
         pod.is_some_and(|pod| matches!(pod.container, ContainerState::Stuck(_)))
             && !workers.iter().any(|worker| shares(worker.pod))
     };
@@ -107,16 +109,16 @@ pub fn lockstep(facts: &Facts, workers: &[Worker]) -> Lockstep {
             match cluster.image_update {
                 ImageUpdate::WhenIdle => running.clone(),
                 ImageUpdate::Rolling => {
-                    Lockstep { image: cluster.lockstep.image.clone(), auth: running.auth.clone() }
+                    ImageAndAuth { image: cluster.image_and_auth.image.clone(), auth: running.auth.clone() }
                 }
             }
         }
-        _ => cluster.lockstep.clone(),
+        _ => cluster.image_and_auth.clone(),
     }
 }
 
 pub fn is_outdated(state: &ClusterState) -> bool {
-    let wanted = state.desired.builder(&state.lockstep, intended(state), 0).master_from;
+    let wanted = state.desired.build_context(&state.image_and_auth, intended(state), 0).master_from;
     // The cap follows the groups' `max`, which is no reason to replace a master that is given no drivers.
     let has_stale_cap = |pod: &PodView| {
         state.snapshot().is_some_and(|snapshot| snapshot.master.has_had_drivers)
@@ -125,7 +127,7 @@ pub fn is_outdated(state: &ClusterState) -> bool {
     };
     state.master.is_some_and(|pod| {
         pod.revision != wanted.master.revision
-            || pod.lockstep.as_ref() != Some(&state.lockstep)
+            || pod.image_and_auth.as_ref() != Some(&state.image_and_auth)
             || has_stale_cap(pod)
     })
 }
@@ -148,9 +150,9 @@ pub fn plan(
         children.converge_after(DEFAULT_CLAIM, &[history::CLAIM]);
     }
     let guards =
-        if children.builder.master == MasterPhase::Off { Vec::new() } else { [GUARDS, &[CLAIM]].concat() };
+        if children.context.master == MasterPhase::Off { Vec::new() } else { [GUARDS, &[CLAIM]].concat() };
     // Until the dry run, we could only undo what an earlier leader knew of the namespace.
-    let is_blind = state.desired.adaptation.is_none() && children.builder.master != MasterPhase::Off;
+    let is_blind = state.desired.adaptation.is_none() && children.context.master != MasterPhase::Off;
     if is_blind || default_claim.is_awaited(now) || !children.converge_after(STATEFUL_SET, &guards) {
         return;
     }
@@ -243,13 +245,17 @@ pub fn unready(state: &ClusterState) -> Option<Explanation> {
 }
 
 pub fn updating(state: &ClusterState) -> Option<Explanation> {
-    let what = if state.lockstep != state.cluster().lockstep {
+    let what = if state.image_and_auth != state.cluster().image_and_auth {
         "the new image or secret takes effect"
     } else {
         is_outdated(state).then_some("the master is replaced")?
     };
     let live = state.snapshot().into_iter().flat_map(|Snapshot { master, .. }| {
-        master.applications.iter().map(|it| &it.id).chain(master.drivers.iter().map(|it| &it.id))
+        master
+            .applications
+            .iter()
+            .map(|application| &application.id)
+            .chain(master.drivers.iter().map(|driver| &driver.id))
     });
     let oldest: Vec<_> = live.take(3).map(|id| printable(id, 128)).collect();
     let names = if oldest.is_empty() {

@@ -8,28 +8,29 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 use serde_json::json;
 use tidepool_api::cluster::Storage;
+use tidepool_api::digest::digest;
+use tidepool_api::field::Invalid;
 use tidepool_api::names::{self, MASTER_PORT};
-use tidepool_api::valid::{Group, Invalid, ValidCluster, digest};
+use tidepool_api::valid::{Group, ValidCluster};
+use tidepool_client::pods::{MAX_DRIVERS, RECOVERY_LOCK, RECOVERY_VOLUME, Role};
 use tidepool_wire::ports::{CLASS_DATA_PORT, MASTER_UI_PORT};
 
 use super::{CLAIM, DEFAULT_CLAIM, MasterPhase};
 use crate::cluster::children::{self, Built, Child};
-use crate::cluster::desired::Builder;
-use crate::pods::{
-    Daemon, MAX_DRIVERS, RECOVERY_LOCK, RECOVERY_VOLUME, Role, claimed, empty_dir, strings, variable,
-};
+use crate::cluster::desired::BuildContext;
+use crate::pods::{Daemon, claimed, empty_dir, strings, variable};
 
 const RECOVERY_DIR: &str = "/var/lib/spark/recovery";
 /// The state takes kilobytes, but few storage classes make smaller volumes.
 const DEFAULT_CLAIM_SIZE: &str = "1Gi";
 const PORTS: &[(&str, u16)] = &[("spark", MASTER_PORT), ("ui", MASTER_UI_PORT)];
 
-pub fn template(builder: &Builder) -> Result<PodTemplateSpec, Invalid> {
-    let cluster = builder.cluster;
+pub fn template(context: &BuildContext) -> Result<PodTemplateSpec, Invalid> {
+    let cluster = context.cluster;
     // The state is serialized Java objects, which another version of Spark may fail to read.
-    let recovery = format!("{RECOVERY_DIR}/{}", digest(builder.lockstep.image.as_str().into()));
+    let recovery = format!("{RECOVERY_DIR}/{}", digest(context.image_and_auth.image.as_str().into()));
     let (host, port, ui_port) = (cluster.master_host(), MASTER_PORT.to_string(), MASTER_UI_PORT.to_string());
-    let mut pod = builder.pod(Daemon {
+    let mut pod = context.pod(Daemon {
         role: Role::Master,
         class: "org.apache.spark.deploy.master.Master",
         arguments: ["--host", &host, "--port", &port, "--webui-port", &ui_port].map(String::from).into(),
@@ -63,7 +64,7 @@ pub fn template(builder: &Builder) -> Result<PodTemplateSpec, Invalid> {
         failure_threshold: Some(5),
         ..Default::default()
     });
-    if let Some(claim) = mounted_claim(builder) {
+    if let Some(claim) = mounted_claim(context) {
         pod.mount(RECOVERY_DIR, claimed(RECOVERY_VOLUME, claim.name(&cluster.name)));
         let lock = format!("{RECOVERY_DIR}/lock");
         pod.set(variable(RECOVERY_LOCK, &lock));
@@ -71,15 +72,15 @@ pub fn template(builder: &Builder) -> Result<PodTemplateSpec, Invalid> {
     } else {
         pod.mount(RECOVERY_DIR, empty_dir(RECOVERY_VOLUME));
     }
-    builder.speed_up(&mut pod, Role::Master);
+    context.speed_up(&mut pod, Role::Master);
     pod.finish(&cluster.master.template, "spec.master.podTemplate")
 }
 
-fn mounted_claim(builder: &Builder) -> Option<Child> {
-    if builder.cluster.master.storage.is_some() {
+fn mounted_claim(context: &BuildContext) -> Option<Child> {
+    if context.cluster.master.storage.is_some() {
         return Some(CLAIM);
     }
-    builder.default_claim.is_some_and(|record| !record.is_given_up()).then_some(DEFAULT_CLAIM)
+    context.default_claim.is_some_and(|record| !record.is_given_up()).then_some(DEFAULT_CLAIM)
 }
 
 /// The master places drivers before executors, so they may have only half of the room, each counted at Spark's
@@ -89,29 +90,29 @@ pub fn max_drivers(cluster: &ValidCluster) -> u32 {
     (cluster.groups.iter().map(places).fold(0, u32::saturating_add) / 2).max(1)
 }
 
-pub fn stateful_set(builder: &Builder, child: Child) -> Built {
-    let template = template(&Builder { cluster: builder.master_from, ..*builder })?;
-    let spec = children::single_pod(builder, child, Role::Master, template);
-    let mut annotations = strings([(names::LOCKSTEP, &json!(builder.lockstep).to_string())]);
-    if let Some(record) = builder.default_claim {
+pub fn stateful_set(context: &BuildContext, child: Child) -> Built {
+    let template = template(&BuildContext { cluster: context.master_from, ..*context })?;
+    let spec = children::single_pod(context, child, Role::Master, template);
+    let mut annotations = strings([(names::LOCKSTEP, &json!(context.image_and_auth).to_string())]);
+    if let Some(record) = context.default_claim {
         annotations.insert(names::RECOVERY.into(), json!(record).to_string());
     }
     let metadata = ObjectMeta { annotations: Some(annotations), ..Default::default() };
-    child.is(builder, StatefulSet { metadata, spec: Some(spec), status: None })
+    child.manifest(context, StatefulSet { metadata, spec: Some(spec), status: None })
 }
 
 /// A recovering master calls each worker for its executors. If the worker's own retry gets through first, the
 /// master kills them as unknown, so the Service must not reach a master that is starting. Once Spark is ready
 /// it ignores readiness, or a failing agent would take the master off the network.
-pub fn service(builder: &Builder, child: Child) -> Built {
+pub fn service(context: &BuildContext, child: Child) -> Built {
     let ports = PORTS.iter().chain(&[("class-data", CLASS_DATA_PORT)]);
     let spec = ServiceSpec {
-        selector: Some(builder.selector(Role::Master)),
-        publish_not_ready_addresses: Some(builder.master == MasterPhase::Ready),
+        selector: Some(context.selector(Role::Master)),
+        publish_not_ready_addresses: Some(context.master == MasterPhase::Ready),
         ports: Some(ports.map(|(name, number)| children::service_port(name, *number)).collect()),
         ..Default::default()
     };
-    child.is(builder, Service { spec: Some(spec), ..Default::default() })
+    child.manifest(context, Service { spec: Some(spec), ..Default::default() })
 }
 
 /// It names no class, so that the API server gives it the default one.
@@ -120,7 +121,7 @@ pub fn default_claim() -> PersistentVolumeClaim {
 }
 
 /// A claim of its own, because a StatefulSet's claim templates cannot be changed.
-pub fn claim(builder: &Builder, child: Child) -> Built {
-    let Some(storage) = &builder.cluster.master.storage else { return Ok(None) };
-    child.is(builder, children::claim(storage))
+pub fn claim(context: &BuildContext, child: Child) -> Built {
+    let Some(storage) = &context.cluster.master.storage else { return Ok(None) };
+    child.manifest(context, children::claim(storage))
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use tidepool_api::names;
+use tidepool_client::pods::{PodView, Role};
 use tidepool_wire::usage::{Account, Amounts, State};
 
 use super::MeterInput;
-use crate::pods::{PodView, Role};
 use crate::spark::application::State as Executor;
 use crate::spark::master::{Application, Worker};
 
@@ -31,7 +31,7 @@ fn labels(pod: &PodView) -> BTreeMap<String, String> {
 
 fn of_driver(pod: &PodView) -> Account {
     let (application, user) =
-        pod.driver.iter().map(|it| (it.application.clone(), it.user.clone())).next().unzip();
+        pod.driver.iter().map(|driver| (driver.application.clone(), driver.user.clone())).next().unzip();
     let application = application.unwrap_or_default();
     let user = user.unwrap_or_default();
     Account { state: State::Held, application, user, labels: labels(pod), ..Account::default() }
@@ -57,7 +57,10 @@ impl<'a> Attribution<'a> {
         };
         // The drivers that no application has named yet.
         let named = BTreeSet::from_iter(
-            master.applications.iter().filter_map(|it| Some(&snapshot.driver(&it.id, look.pods)?.name)),
+            master
+                .applications
+                .iter()
+                .filter_map(|application| Some(&snapshot.driver(&application.id, look.pods)?.name)),
         );
         let silent = look
             .pods
@@ -66,13 +69,13 @@ impl<'a> Attribution<'a> {
             .filter(|pod: &&PodView| pod.is_live_driver() && pod.is_running());
         let silent: Vec<_> = silent.filter(|pod| !named.contains(&pod.name)).collect();
         for Application { id, name, user, executor_memory_mib, age_millis, .. } in
-            master.applications.iter().filter(|it| it.cores > 0)
+            master.applications.iter().filter(|application| application.cores > 0)
         {
             if !snapshot.applications.contains_key(id) {
                 return holders;
             }
             let is_new = *age_millis < INTRODUCTION_MILLIS
-                && snapshot.work.get(id).is_none_or(|it| it.settings.is_none());
+                && snapshot.work.get(id).is_none_or(|work| work.settings.is_none());
             let driver = match &silent[..] {
                 [only] if is_new => Some(*only),
                 _ => snapshot.driver(id, look.pods),
@@ -80,7 +83,9 @@ impl<'a> Attribution<'a> {
             holders.is_unsettled |= is_new && silent.len() > 1;
             let account = driver.map_or_else(|| stranger(name, user), of_driver);
             let gpus = master.devices(id).get("gpu").copied().unwrap_or(0);
-            for executor in snapshot.executors(id).iter().filter(|it| it.state == Executor::Granted) {
+            for executor in
+                snapshot.executors(id).iter().filter(|executor| executor.state == Executor::Granted)
+            {
                 place(&executor.worker, account.clone(), [executor.cores, *executor_memory_mib, gpus]);
             }
         }
@@ -96,9 +101,9 @@ impl<'a> Attribution<'a> {
             pod.requests.iter().filter(|(name, _)| is_it(name)).map(|(_, amount)| *amount).sum::<i64>() as f64
         };
         let whole = [
-            requested(|it| it == "cpu") / 1000.0,
-            requested(|it| it == "memory"),
-            requested(|it| it.ends_with("/gpu")),
+            requested(|name| name == "cpu") / 1000.0,
+            requested(|name| name == "memory"),
+            requested(|name| name.ends_with("/gpu")),
         ];
         let own = Account {
             role: pod.role.map_or("", Into::into).into(),
@@ -137,10 +142,15 @@ impl<'a> Attribution<'a> {
     pub fn demand(&self) -> impl Iterator<Item = (&str, u32, u32)> {
         let applications = self.look.spark.iter().flat_map(|snapshot| &snapshot.master.applications);
         applications.filter_map(|Application { id, cores, .. }| {
-            let requests =
-                self.look.pending_apps.iter().filter(|it| it.id == *id).flat_map(|it| &it.requests);
-            let lacking =
-                requests.map(|it| it.cores.min(it.executors.saturating_mul(it.cores_each.unwrap_or(1))));
+            let requests = self
+                .look
+                .pending_apps
+                .iter()
+                .filter(|pending| pending.id == *id)
+                .flat_map(|pending| &pending.requests);
+            let lacking = requests.map(|request| {
+                request.cores.min(request.executors.saturating_mul(request.cores_each.unwrap_or(1)))
+            });
             let wanted = lacking.fold(*cores, u32::saturating_add);
             (wanted > 0).then_some((id.as_str(), *cores, wanted))
         })

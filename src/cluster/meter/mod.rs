@@ -12,11 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tidepool_client::pods::{ContainerState, PodView, Role};
 use tidepool_wire::usage::{self, Amounts, DemandSpan, SHEET_SECONDS, State, UsageInterval};
 
 use self::holders::Attribution;
 use super::demand::PendingApp;
-use crate::pods::{ContainerState, PodView, Role};
 use crate::spark::Snapshot;
 
 /// A look vouches for no more than this, and two periods, before it.
@@ -110,8 +110,8 @@ impl Meter {
 
     fn follow(&mut self, pods: &[Arc<PodView>], counted: Range<i64>, now: i64) {
         for (pod, life) in self.pods.values_mut() {
-            let at = pods.binary_search_by(|it| it.name.cmp(&pod.name)).ok();
-            let latest = at.map(|at| &pods[at]).filter(|it| it.uid == pod.uid);
+            let at = pods.binary_search_by(|other| other.name.cmp(&pod.name)).ok();
+            let latest = at.map(|at| &pods[at]).filter(|other| other.uid == pod.uid);
             life.end = life.end.min(latest.map_or(now, |pod| end(pod, now)));
             if let Some(latest) = latest {
                 *pod = latest.clone();
@@ -138,7 +138,7 @@ impl Meter {
             }
             life.start += seconds;
             for (account, amounts) in holders.split(pod, is_observed) {
-                let amounts = amounts.map(|it| it * seconds as f64);
+                let amounts = amounts.map(|amount| amount * seconds as f64);
                 let role = pod.role.map_or("", Into::into);
                 usage::add(
                     self.totals.entry((account.queue.clone(), role, account.state)).or_default(),

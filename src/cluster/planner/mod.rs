@@ -7,6 +7,7 @@ mod report;
 
 use jiff::Timestamp;
 use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::Role;
 use tidepool_scaling::allocator::{Grant, Request};
 
 pub use self::report::{Obstacles, Report};
@@ -23,8 +24,7 @@ use super::rollouts::Rollouts;
 use super::state::ClusterState;
 use super::workers::{self, Starts, WorkerTracker};
 use super::{access, gateway, labels, master};
-use crate::pods::Role;
-use crate::runtime::owner::Outcome;
+use crate::runtime::writer::Outcome;
 
 #[derive(Clone, Debug, Default)]
 pub struct Planner {
@@ -55,14 +55,14 @@ impl Planner {
         self.follow(&desired.cluster);
         let facts = Facts::new(desired, observed, now);
         let mut workers = self.tracker.classify(&facts);
-        let lockstep = master::lockstep(&facts, &workers);
-        workers::mark_outdated(&mut workers, &desired.cluster, &lockstep);
+        let image_and_auth = master::image_and_auth(&facts, &workers);
+        workers::mark_outdated(&mut workers, &desired.cluster, &image_and_auth);
         self.starts.observe(&workers, now);
         self.rollouts.observe(&facts, &workers, &self.starts);
         let state = ClusterState {
             facts,
             workers,
-            lockstep,
+            image_and_auth,
             rollouts: self.rollouts.rollouts().to_vec(),
             master_failure: self.rollouts.master_failure().cloned(),
         };
@@ -74,10 +74,11 @@ impl Planner {
         state
     }
 
-    /// An edit may be the cure, so everything that was backing off is tried again at once.
+    /// An edit may be the fix, so everything that was backing off is tried again at once.
     fn follow(&mut self, cluster: &ValidCluster) {
-        let revisions =
-            || [&cluster.master.revision].into_iter().chain(cluster.groups.iter().map(|it| &it.revision));
+        let revisions = || {
+            [&cluster.master.revision].into_iter().chain(cluster.groups.iter().map(|group| &group.revision))
+        };
         if self.following.0 != cluster.generation || !revisions().eq(&self.following.1) {
             self.following = (cluster.generation, revisions().cloned().collect());
             self.starts.follow(cluster);
@@ -122,8 +123,8 @@ impl Planner {
         let new = workers::start(state, is_quiet, grant, &self.starts, now);
         let protected = access::budget::protected(state, master.phase, actions.iter().chain(&new))
             + self.drivers.admitted();
-        let builder = state.desired.builder(&state.lockstep, master, protected);
-        let mut children = self.children.plan(state, builder, now, &mut actions);
+        let context = state.desired.build_context(&state.image_and_auth, master, protected);
+        let mut children = self.children.plan(state, context, now, &mut actions);
         if state.cluster().deleted_at.is_none() {
             access::plan(&mut children);
             master::plan(state, is_quiet, &self.default_claim, &mut children, now);
@@ -132,7 +133,7 @@ impl Planner {
             if children.missing(master::GUARDS).is_empty() {
                 actions.extend(new);
             }
-            actions.extend(labels::plan(state, &builder, &actions));
+            actions.extend(labels::plan(state, &context, &actions));
         } else if state.workers.iter().all(|worker| worker.pod.deleting)
             && !connect::is_up(state)
             && !drivers::outlast_cluster(state)
@@ -143,7 +144,7 @@ impl Planner {
         }
         Plan {
             actions,
-            lockstep: state.lockstep.clone(),
+            image_and_auth: state.image_and_auth.clone(),
             master,
             protected,
             fresh_until: state.fresh_until,

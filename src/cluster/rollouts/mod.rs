@@ -15,6 +15,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidepool_api::reason::Reason;
 use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::{ContainerState, FaultKind, PodView};
 use tidepool_common::time::elapsed;
 use tidepool_scaling::allocator::{Grant, Limit};
 
@@ -27,9 +28,8 @@ use super::master::{self, ClaimRecord};
 use super::revision::{GroupId, RevisionId};
 use super::state::ClusterState;
 use super::workers::{Starts, Worker};
-use crate::pods::{ContainerState, FaultKind, PodView};
 use crate::runtime::backoff::{Failure, RETRY};
-use crate::runtime::owner::Outcome;
+use crate::runtime::writer::Outcome;
 
 /// A pod that cannot mount a volume says so only in events.
 const SLOW_WORKER: Duration = Duration::from_secs(45);
@@ -115,8 +115,9 @@ impl Rollouts {
         for rollout in &mut self.rollouts {
             let waits = want(rollout.group.current()) && state.snapshot().is_some();
             rollout.since = waits.then(|| rollout.since.unwrap_or(state.now));
-            rollout.has_no_slot =
-                waits && is_full && grant.groups.get(rollout.group.index()).is_some_and(|it| it.slots == 0);
+            rollout.has_no_slot = waits
+                && is_full
+                && grant.groups.get(rollout.group.index()).is_some_and(|granted| granted.slots == 0);
         }
     }
 
@@ -137,10 +138,12 @@ impl Rollouts {
             has_run || desired.proven.iter().any(|proven| proven.is_same_revision(record))
         };
         let current: Vec<_> =
-            desired.records.iter().enumerate().filter(is_proven).map(|(_, it)| it).collect();
+            desired.records.iter().enumerate().filter(is_proven).map(|(_, record)| record).collect();
         let mut unused = BTreeMap::new();
         let is_kept = |(at, record): &(usize, &ProvenRevision)| {
-            let Some(name) = record.group() else { return current.iter().all(|it| it.group().is_some()) };
+            let Some(name) = record.group() else {
+                return current.iter().all(|other| other.group().is_some());
+            };
             let Some(revision) = desired.revision_of_record(*at) else { return false };
             let is_used = state.rollouts.iter().any(|rollout| rollout.fallback == revision)
                 || in_use.known.iter().any(|(needed, _)| *needed == revision);
@@ -158,7 +161,7 @@ impl Rollouts {
             && records.iter().zip(&desired.proven).all(|(record, stored)| record.is_same_revision(stored));
         if is_stored
             || state.cluster().stopping()
-            || self.failure.as_ref().is_some_and(|it| it.is_waiting(now))
+            || self.failure.as_ref().is_some_and(|failure| failure.is_waiting(now))
         {
             return None;
         }
@@ -207,7 +210,7 @@ fn master_fault(facts: &Facts) -> Option<String> {
     let master = facts.master.filter(|pod| pod.revision == cluster.master.revision && !pod.deleting);
     // An image that has since been corrected is no fault of the revision.
     let master = master.filter(|pod| {
-        !is_stuck_on(pod, FaultKind::Image) || pod.lockstep.as_ref() == Some(&cluster.lockstep)
+        !is_stuck_on(pod, FaultKind::Image) || pod.image_and_auth.as_ref() == Some(&cluster.image_and_auth)
     });
     match master {
         Some(pod) if pod.is_ready() => None,

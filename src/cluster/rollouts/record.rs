@@ -63,8 +63,9 @@ impl ProvenRevision {
     pub fn stored(object: &Cluster) -> Vec<Self> {
         let text = object.annotations().get(names::PROVEN);
         let annotation = text.and_then(|text| serde_json::from_str::<Annotation<Value>>(text).ok());
-        let shapes =
-            annotation.filter(|it| Some(&it.uid) == object.metadata.uid.as_ref()).map(|it| it.shapes);
+        let shapes = annotation
+            .filter(|stored| Some(&stored.uid) == object.metadata.uid.as_ref())
+            .map(|stored| stored.shapes);
         shapes.into_iter().flatten().filter_map(|shape| serde_json::from_value(shape).ok()).collect()
     }
 

@@ -56,7 +56,10 @@ pub fn share(
     if rollout.failure.is_some() {
         // One goes on trying, where that takes nobody's room, in case what it lacked has been made since.
         // Workers of a revision that was never recorded count as the group's, and try nothing.
-        let older = state.workers_of(current).filter(|it| it.takes_slot() && it.pod.has_registered()).count();
+        let older = state
+            .workers_of(current)
+            .filter(|worker| worker.takes_slot() && worker.pod.has_registered())
+            .count();
         wanted[current] = Wanted { workers: older as u32 + 1, headroom: 1 };
     } else if wanted[current].workers > 0 {
         let stand_ins = spare(wanted, rollout.fallback).min(wanted[current].workers);

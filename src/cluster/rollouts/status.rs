@@ -27,8 +27,10 @@ pub fn failing(state: &ClusterState) -> Option<Explanation> {
 
 pub fn waiting(state: &ClusterState, in_use: &RevisionsInUse) -> Option<Explanation> {
     let name = |revision: RevisionId| &state.desired.spec_of(revision).1.name;
-    let message = match (in_use.known.first(), state.rollouts.iter().find(|it| state.filled(it.fallback) > 0))
-    {
+    let message = match (
+        in_use.known.first(),
+        state.rollouts.iter().find(|rollout| state.filled(rollout.fallback) > 0),
+    ) {
         (Some((revision, id)), _) => format!(
             "group {} keeps an earlier shape until {} has ended, since nothing else that has run fits it",
             name(*revision),

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::PostParams;
 
 use super::dry_run::{self, Verdict};
-use crate::cluster::desired::{Builder, Desired};
+use crate::cluster::desired::{BuildContext, Desired};
 use crate::cluster::master::{self, DEFAULT_CLAIM, Offer};
 use crate::cluster::round::Round;
 use crate::runtime::kubernetes::{Kubernetes, creating};
@@ -18,13 +18,13 @@ pub async fn ask(round: &Round<'_>, desired: &Desired) -> Offer {
         return Offer::NotAsked;
     }
     // A quota would count the claim a second time. A namesake's is about to be collected, and to make room.
-    let cached = round.context.cache.dependents(round.owner.key);
+    let cached = round.context.cache.dependents(round.writer.key);
     if cached.children.get(DEFAULT_CLAIM.kind, &DEFAULT_CLAIM.name(&cluster.name)).is_some() {
         return Offer::Granted;
     }
     let kubernetes = &round.context.ports.kubernetes;
     let mut claim = DEFAULT_CLAIM.named(&cluster.namespace, &cluster.name, master::default_claim());
-    claim.metadata.owner_references = Some(vec![Builder::of_spec(cluster, &desired.config).owner()]);
+    claim.metadata.owner_references = Some(vec![BuildContext::of_spec(cluster, &desired.config).owner()]);
     let api = kubernetes.typed::<PersistentVolumeClaim>(&cluster.namespace);
     match kubernetes.call(api.create(&PostParams { dry_run: true, ..creating() }, &claim)).await {
         Ok(admitted) => match admitted.spec.and_then(|spec| spec.storage_class_name) {
@@ -44,12 +44,12 @@ pub async fn confirm(kubernetes: &Kubernetes, adapted: &Desired, offer: Offer) -
     if offer != Offer::Granted {
         return offer;
     }
-    let builder = Builder {
+    let context = BuildContext {
         adaptation: adapted.adaptation.unwrap_or_default(),
         default_claim: Some(master::ClaimRecord::FIRST_TRY),
-        ..Builder::of_spec(&adapted.cluster, &adapted.config)
+        ..BuildContext::of_spec(&adapted.cluster, &adapted.config)
     };
-    match dry_run::ask(kubernetes, &builder, dry_run::Subject::Master).await {
+    match dry_run::ask(kubernetes, &context, dry_run::Subject::Master).await {
         Ok(Verdict::Refused(message)) => Offer::Refused(message),
         _ => offer,
     }

@@ -7,16 +7,18 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::{ObjectMeta, PostParams};
+use tidepool_api::field::Invalid;
 use tidepool_api::quantity::Quantity;
 use tidepool_api::template::Template;
-use tidepool_api::valid::{Invalid, ValidCluster};
-use tidepool_scaling::allocator::Shape;
+use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::{Fault, FaultKind, spark};
+use tidepool_scaling::allocator::PodRequirements;
 
 use super::Refusal;
-use crate::cluster::desired::{Builder, Desired};
+use crate::cluster::desired::{BuildContext, Desired};
 use crate::cluster::revision::GroupId;
 use crate::cluster::{connect, gateway, history, master, workers};
-use crate::pods::{Adaptation, Fault, FaultKind, spark};
+use crate::pods::Adaptation;
 use crate::runtime::kubernetes::{Error, Kubernetes, creating};
 
 /// A kind of pod.
@@ -45,7 +47,7 @@ pub async fn adapt(kubernetes: &Kubernetes, desired: &Desired) -> Result<Desired
     let config = &desired.config;
     let mut refusals = Vec::new();
     'adaptations: for mut adaptation in Adaptation::all() {
-        let builder = Builder { adaptation, ..Builder::of_spec(cluster, config) };
+        let build_context = BuildContext { adaptation, ..BuildContext::of_spec(cluster, config) };
         let mut adapted = Desired { master_refusal: None, ..desired.clone() };
         let groups = desired.groups().map(Subject::Group);
         for subject in [Subject::Master].into_iter().chain(groups).chain([
@@ -53,9 +55,9 @@ pub async fn adapt(kubernetes: &Kubernetes, desired: &Desired) -> Result<Desired
             Subject::Server,
             Subject::History,
         ]) {
-            match ask(kubernetes, &builder, subject).await? {
+            match ask(kubernetes, &build_context, subject).await? {
                 Verdict::Refused(message) => {
-                    refusals.push((builder, subject, message));
+                    refusals.push((build_context, subject, message));
                     continue 'adaptations;
                 }
                 // The kubelet would not start it: the official images give their user by name.
@@ -65,9 +67,9 @@ pub async fn adapt(kubernetes: &Kubernetes, desired: &Desired) -> Result<Desired
                 Verdict::Accepted(Some(pod)) => {
                     let context = spark(&pod).and_then(|spark| spark.security_context.as_ref());
                     adaptation.read_only |=
-                        context.is_some_and(|it| it.read_only_root_filesystem == Some(true));
+                        context.is_some_and(|context| context.read_only_root_filesystem == Some(true));
                     if let Subject::Group(group) = subject {
-                        adapted.shapes[group.current()] = Arc::new(Shape::of(&pod));
+                        adapted.shapes[group.current()] = Arc::new(PodRequirements::of(&pod));
                     }
                 }
                 Verdict::Full(message) if subject == Subject::Master => {
@@ -84,7 +86,7 @@ pub async fn adapt(kubernetes: &Kubernetes, desired: &Desired) -> Result<Desired
 
     // What no adaptation cures is said most often.
     let times = |message: &String| refusals.iter().filter(|(_, _, other)| other == message).count();
-    let (builder, subject, message) = refusals
+    let (build_context, subject, message) = refusals
         .iter()
         .max_by_key(|(_, _, message)| times(message))
         .expect("the first adaptation was refused");
@@ -96,7 +98,7 @@ pub async fn adapt(kubernetes: &Kubernetes, desired: &Desired) -> Result<Desired
         Subject::History => "spec.history".into(),
         Subject::Server => "spec.connect".to_owned(),
     };
-    let plain = Builder { cluster: &plain, master_from: &plain, ..*builder };
+    let plain = BuildContext { cluster: &plain, master_from: &plain, ..*build_context };
     let part =
         if let Verdict::Refused(_) = ask(kubernetes, &plain, *subject).await? { "" } else { ".podTemplate" };
     Err(Invalid::new(field + part, format!("Kubernetes refuses the pod: {message}")).into())
@@ -121,11 +123,11 @@ fn without_templates(mut cluster: ValidCluster) -> ValidCluster {
 
 pub(super) async fn ask(
     kubernetes: &Kubernetes,
-    builder: &Builder<'_>,
+    build_context: &BuildContext<'_>,
     subject: Subject,
 ) -> Result<Verdict, Refusal> {
-    let Some(pod) = trial(builder, subject)? else { return Ok(Verdict::Absent) };
-    let api = kubernetes.typed::<Pod>(&builder.cluster.namespace);
+    let Some(pod) = trial(build_context, subject)? else { return Ok(Verdict::Absent) };
+    let api = kubernetes.typed::<Pod>(&build_context.cluster.namespace);
     match kubernetes.call(api.create(&PostParams { dry_run: true, ..creating() }, &pod)).await {
         Ok(admitted) => Ok(Verdict::Accepted(admitted.spec.map(Box::new))),
         Err(error) => verdict(&error, subject == Subject::Master),
@@ -138,16 +140,17 @@ fn has_user(pod: &PodSpec) -> bool {
 }
 
 /// With such an owner as the real one will have.
-fn trial(builder: &Builder, subject: Subject) -> Result<Option<Pod>, Invalid> {
-    let cluster = builder.cluster;
+fn trial(build_context: &BuildContext, subject: Subject) -> Result<Option<Pod>, Invalid> {
+    let cluster = build_context.cluster;
     let (template, set) = match subject {
-        Subject::Master => (Some(master::template(builder)?), master::STATEFUL_SET),
-        Subject::Gateway => (gateway::template(builder)?, gateway::STATEFUL_SET),
-        Subject::History => return history::pod(builder),
-        Subject::Server => return connect::pod(builder),
+        Subject::Master => (Some(master::template(build_context)?), master::STATEFUL_SET),
+        Subject::Gateway => (gateway::template(build_context)?, gateway::STATEFUL_SET),
+        Subject::History => return history::pod(build_context),
+        Subject::Server => return connect::pod(build_context),
         Subject::Group(group) => {
             let group = &cluster.groups[group.current()];
-            return workers::pod(builder, group, &workers::name(cluster, group, "trial"), None).map(Some);
+            return workers::pod(build_context, group, &workers::name(cluster, group, "trial"), None)
+                .map(Some);
         }
     };
     let Some(template) = template else { return Ok(None) };
@@ -156,7 +159,7 @@ fn trial(builder: &Builder, subject: Subject) -> Result<Option<Pod>, Invalid> {
     let name = set.name(&cluster.name);
     let metadata = ObjectMeta {
         name: Some(format!("{name}-trial")),
-        owner_references: Some(vec![OwnerReference { api_version, kind, name, ..builder.owner() }]),
+        owner_references: Some(vec![OwnerReference { api_version, kind, name, ..build_context.owner() }]),
         ..template.metadata.unwrap_or_default()
     };
     Ok(Some(Pod { metadata, spec: template.spec, status: None }))
@@ -213,7 +216,8 @@ mod tests {
             (429, "too many requests", false, None),
         ] {
             let error = Error::Refused(Status::failure(message, "").with_code(code).boxed());
-            let is_refused = verdict(&error, is_master).ok().map(|it| matches!(it, Verdict::Refused(_)));
+            let is_refused =
+                verdict(&error, is_master).ok().map(|verdict| matches!(verdict, Verdict::Refused(_)));
             assert_eq!(is_refused, expected, "{message}");
         }
     }

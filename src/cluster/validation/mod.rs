@@ -9,10 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tidepool_api::field::Invalid;
 use tidepool_api::names;
 use tidepool_api::reason::Reason;
 use tidepool_api::status::ConditionType;
-use tidepool_api::valid::Invalid;
+use tidepool_client::pods::{Fault, FaultKind};
+use tidepool_common::backoff::{Backoff, Waits};
 
 pub use self::refusal::Refusal;
 pub use self::warning::warning;
@@ -21,8 +23,6 @@ use super::master::{self, STATEFUL_SET};
 use super::round::Round;
 use super::state::ClusterState;
 use super::workers::Worker;
-use crate::pods::{Fault, FaultKind};
-use crate::runtime::backoff::{Backoff, Waits};
 use crate::runtime::clock::after;
 use crate::runtime::runner::Next;
 
@@ -43,7 +43,7 @@ pub struct Validation {
 
 impl Validation {
     pub(super) async fn admit(&mut self, round: &Round<'_>) -> Result<Arc<Desired>, Refusal> {
-        let metadata = round.owner.metadata;
+        let metadata = round.writer.metadata;
         let previous = round.previous;
         let is_deleted = metadata.deletion_timestamp.is_some();
         let annotation = |key| metadata.annotations.as_ref()?.get(key);

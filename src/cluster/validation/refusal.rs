@@ -1,9 +1,9 @@
 //! Why a spec is not acted on, and the status that says so.
 
 use jiff::Timestamp;
+use tidepool_api::field::Invalid;
 use tidepool_api::reason::Reason;
 use tidepool_api::status::{ClusterStatus, ConditionType};
-use tidepool_api::valid::Invalid;
 
 use crate::cluster::status::condition;
 use crate::runtime::conditions::Conditions;

@@ -48,9 +48,11 @@ pub fn warning(desired: &Desired) -> Option<String> {
     let of_daemons = named(&cluster.client_conf, |key| starts_with_any(key, OF_DAEMONS)).map(|keys| {
         format!("spec.client.sparkConf is for jobs, and never reaches the master or a worker: move {keys} to spec.sparkConf")
     });
-    let connect = desired.cluster.connect.iter().map(|it| ("connect", &it.server.conf));
-    let sizes =
-        [("client", &cluster.client_conf)].into_iter().chain(connect).find_map(|it| too_large(desired, it));
+    let connect = desired.cluster.connect.iter().map(|connect| ("connect", &connect.server.conf));
+    let sizes = [("client", &cluster.client_conf)]
+        .into_iter()
+        .chain(connect)
+        .find_map(|settings| too_large(desired, settings));
     let all: Vec<_> = [too_little_memory(desired), of_jobs, of_daemons, sizes, host_network_warning(cluster)]
         .into_iter()
         .flatten()
@@ -60,8 +62,8 @@ pub fn warning(desired: &Desired) -> Option<String> {
 
 fn too_large(desired: &Desired, (field, conf): (&str, &SparkConf)) -> Option<String> {
     let groups = || desired.spec_groups().iter();
-    let memory = groups().map(|it| it.memory_mib).max()?;
-    let cores = groups().map(|it| it.cores).max()?;
+    let memory = groups().map(|group| group.memory_mib).max()?;
+    let cores = groups().map(|group| group.cores).max()?;
     let read = |key: &str| conf.get(&format!("spark.executor.{key}"));
     let (key, most) = if read("memory").and_then(|text| spark_mebibytes(text)) > Some(memory) {
         ("memory", format!("{memory}Mi"))

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidepool_api::reason::{Cause, WorkerState};
+use tidepool_client::pods::{ContainerState, PodView, StopCause};
 use tidepool_common::time::elapsed;
 use tidepool_scaling::autoscaler::Wanted;
 
 use super::Worker;
 use crate::cluster::facts::Facts;
 use crate::cluster::state::ClusterState;
-use crate::pods::{ContainerState, PodView, StopCause};
 use crate::runtime::clock::after;
 
 /// Long enough for a gateway and its volume to move to another node.
@@ -110,7 +110,7 @@ pub fn want_kept_logs(state: &ClusterState, wanted: &mut [Wanted]) {
         let staying = || {
             state
                 .workers_of(group.current())
-                .filter(|it| it.takes_slot() && !it.is_starting() && !it.outdated)
+                .filter(|worker| worker.takes_slot() && !worker.is_starting() && !worker.outdated)
         };
         if !staying().any(|worker| worker.shown_state() == WorkerState::KeepsLogs) {
             continue;

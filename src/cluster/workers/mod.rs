@@ -15,7 +15,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidepool_api::names;
 use tidepool_api::reason::WorkerState;
-use tidepool_api::valid::{Lockstep, ValidCluster};
+use tidepool_api::valid::{ImageAndAuth, ValidCluster};
+use tidepool_client::pods::{ContainerState, PodView};
 use tidepool_scaling::allocator::Grant;
 
 pub use self::logs::want_kept_logs;
@@ -28,7 +29,6 @@ pub use self::tracker::WorkerTracker;
 use super::action::Action;
 use super::revision::RevisionId;
 use super::state::ClusterState;
-use crate::pods::{ContainerState, PodView};
 use crate::spark::master::{self, WorkerStatus};
 
 pub struct Worker<'a> {
@@ -91,11 +91,11 @@ impl Worker<'_> {
 }
 
 /// Marks the workers that were started from another revision than their group's, or with another image or secret.
-pub fn mark_outdated(workers: &mut [Worker], cluster: &ValidCluster, lockstep: &Lockstep) {
+pub fn mark_outdated(workers: &mut [Worker], cluster: &ValidCluster, image_and_auth: &ImageAndAuth) {
     for worker in workers {
         let revision = worker.revision.map(|revision| &cluster.groups[revision].revision);
-        worker.outdated =
-            revision != Some(&worker.pod.revision) || worker.pod.lockstep.as_ref() != Some(lockstep);
+        worker.outdated = revision != Some(&worker.pod.revision)
+            || worker.pod.image_and_auth.as_ref() != Some(image_and_auth);
     }
 }
 

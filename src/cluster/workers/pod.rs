@@ -5,14 +5,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use tidepool_api::digest::digest;
+use tidepool_api::field::Invalid;
 use tidepool_api::names::{self, SHUFFLE_PORT, WORKER_PORT, WORKER_UI_PORT};
 use tidepool_api::reason::WorkerState;
-use tidepool_api::valid::{Group, Invalid, ValidCluster, digest};
+use tidepool_api::valid::{Group, ValidCluster};
+use tidepool_client::pods::Role;
 use tidepool_launcher::plan::variable;
 
 use crate::cluster::action::NewWorker;
-use crate::cluster::desired::Builder;
-use crate::pods::{Daemon, Role, devices, from_field, strings};
+use crate::cluster::desired::BuildContext;
+use crate::pods::{Daemon, devices, from_field, strings};
 use crate::runtime::clock::after;
 
 /// A worker that has not registered cannot be fenced, so only its kubelet's report can stop the operator
@@ -29,20 +32,25 @@ pub fn name(cluster: &ValidCluster, group: &Group, suffix: impl std::fmt::Displa
 
 /// The pod for a slot that was granted at `now`.
 pub fn granted_pod(
-    builder: &Builder,
+    context: &BuildContext,
     group: &Group,
     worker: &NewWorker,
     now: Timestamp,
 ) -> Result<Pod, Invalid> {
-    let mut pod = pod(builder, group, &worker.name, worker.replaces.as_deref())?;
+    let mut pod = pod(context, group, &worker.name, worker.replaces.as_deref())?;
     let start_by = after(now, group.start_timeout).as_second().to_string();
     pod.annotations_mut().extend(strings([(names::START_BY, &start_by), (names::QUEUE, &worker.queue)]));
     Ok(pod)
 }
 
 /// `replaces` names the fence of the worker that it stands in for.
-pub fn pod(builder: &Builder, group: &Group, name: &str, replaces: Option<&str>) -> Result<Pod, Invalid> {
-    let cluster = builder.cluster;
+pub fn pod(
+    context: &BuildContext,
+    group: &Group,
+    name: &str,
+    replaces: Option<&str>,
+) -> Result<Pod, Invalid> {
+    let cluster = context.cluster;
     let field = format!("spec.workerGroups[{}]", group.name);
     let flags = [
         ("--host", "$(POD_IP)".to_owned()),
@@ -52,7 +60,7 @@ pub fn pod(builder: &Builder, group: &Group, name: &str, replaces: Option<&str>)
         ("--memory", format!("{}M", group.memory_mib)),
     ];
     let flags = flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]);
-    let mut pod = builder.pod(Daemon {
+    let mut pod = context.pod(Daemon {
         role: Role::Worker,
         class: "org.apache.spark.deploy.worker.Worker",
         arguments: flags.chain([cluster.master_url()]).collect(),
@@ -76,7 +84,7 @@ pub fn pod(builder: &Builder, group: &Group, name: &str, replaces: Option<&str>)
     });
     pod.metadata.name = Some(name.into());
     pod.metadata.namespace = Some(cluster.namespace.clone());
-    pod.metadata.owner_references = Some(vec![builder.owner()]);
+    pod.metadata.owner_references = Some(vec![context.owner()]);
     pod.label(names::GROUP, &group.name);
     pod.annotate(names::STATE, WorkerState::Starting.into());
     // It follows the label `protected`. Without it an idle worker would pin its node, and with `true` the
@@ -92,10 +100,10 @@ pub fn pod(builder: &Builder, group: &Group, name: &str, replaces: Option<&str>)
     if cluster.history.is_some() {
         pod.ship(cluster, None);
     }
-    builder.speed_up(&mut pod, Role::Worker);
+    context.speed_up(&mut pod, Role::Worker);
     pod.offer_devices(&cluster.spark_conf, &group.template);
     if let Some(bytes) = group.mempool_bytes {
-        pod.add_mempool(builder.config, bytes)
+        pod.add_mempool(context.config, bytes)
             .map_err(|problem| Invalid::new(format!("{field}.mempool"), problem))?;
     }
     let merged = pod.finish(&group.template, &format!("{field}.podTemplate"))?;

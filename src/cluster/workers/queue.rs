@@ -1,11 +1,11 @@
 //! A worker counts against the queue that granted it, whatever becomes of the spec, until another takes it on.
 
+use tidepool_client::pods::PodView;
 use tidepool_scaling::allocator::{Charge, Grant};
 
 use super::Worker;
 use crate::cluster::action::Action;
 use crate::cluster::state::ClusterState;
-use crate::pods::PodView;
 
 pub fn charges<'a>(workers: impl Iterator<Item = &'a PodView>) -> Vec<Charge> {
     let mut charges = Vec::<Charge>::new();

@@ -49,7 +49,7 @@ impl Shuffles {
         let holds = |id: &String, executor: u32| {
             let Some(rest) = self.0.get(id) else { return false };
             let is_forgotten =
-                |host| snapshot.work.get(id).is_some_and(|it| it.forgotten.contains(&(executor, host)));
+                |host| snapshot.work.get(id).is_some_and(|work| work.forgotten.contains(&(executor, host)));
             let is_wanted = !rest.bare_since.is_some_and(is_over);
             match entry.host.and_then(|host| snapshot.disks.get(&host)) {
                 _ if entry.state == WorkerStatus::Decommissioned && entry.host.is_some_and(is_forgotten) => {
@@ -61,7 +61,8 @@ impl Shuffles {
                     *shuffle && is_wanted && !rest.idle_since.is_some_and(|(_, since)| is_over(since))
                 }
                 None => {
-                    is_wanted && !snapshot.work.get(id).is_some_and(|it| it.left_nothing.contains(&executor))
+                    is_wanted
+                        && !snapshot.work.get(id).is_some_and(|work| work.left_nothing.contains(&executor))
                 }
             }
         };

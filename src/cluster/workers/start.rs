@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use jiff::Timestamp;
+use tidepool_api::digest::digest;
 use tidepool_api::reason::Cause;
-use tidepool_api::valid::digest;
 use tidepool_scaling::allocator::{Grant, Limit};
 
 use super::stop::replacements;
@@ -24,9 +24,9 @@ pub fn start(
     now: Timestamp,
 ) -> Vec<Action> {
     // A worker that finds no master waits up to 15 s to try again, and one of another version never gets in.
-    let serves = |lockstep| lockstep == &state.lockstep || !is_quiet;
+    let serves = |image_and_auth| image_and_auth == &state.image_and_auth || !is_quiet;
     let has_master =
-        state.master.is_some_and(|pod| pod.is_ready() && pod.lockstep.as_ref().is_none_or(serves));
+        state.master.is_some_and(|pod| pod.is_ready() && pod.image_and_auth.as_ref().is_none_or(serves));
     if state.cluster().stopping() || !has_master {
         return Vec::new();
     }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidepool_api::reason::{Explanation, Reason};
 use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::{ContainerState, Fault, FaultKind};
+use tidepool_common::backoff::Waits;
 use tidepool_common::time::elapsed;
 use tidepool_scaling::allocator::{Grant, Limit};
 use tidepool_scaling::autoscaler::packing::ExecutorRequest;
@@ -15,10 +17,9 @@ use crate::cluster::action::NewWorker;
 use crate::cluster::planner::regroup;
 use crate::cluster::revision::RevisionId;
 use crate::cluster::state::ClusterState;
-use crate::pods::{ContainerState, Fault, FaultKind};
-use crate::runtime::backoff::{Failure, RETRY, Waits};
+use crate::runtime::backoff::{Failure, RETRY};
 use crate::runtime::clock::after;
-use crate::runtime::owner::Outcome;
+use crate::runtime::writer::Outcome;
 
 /// For a group with nothing to fall through to. A node autoscaler needs its Pending pods back.
 const LAST_RESORT: Waits = (Duration::from_secs(5), Duration::from_secs(60));

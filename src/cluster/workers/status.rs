@@ -2,13 +2,13 @@
 
 use tidepool_api::reason::{Explanation, Reason, WorkerState};
 use tidepool_api::status::WorkerCounts;
+use tidepool_client::pods::ContainerState;
 use tidepool_scaling::allocator::{Grant, Limit};
 
 use super::{Starts, Worker};
 use crate::cluster::demand::Requested;
 use crate::cluster::revision::RevisionId;
 use crate::cluster::state::ClusterState;
-use crate::pods::ContainerState;
 use crate::spark::master::WorkerStatus;
 
 pub fn counts(state: &ClusterState, requested: &Requested, grant: &Grant) -> WorkerCounts {

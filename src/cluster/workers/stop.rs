@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidepool_api::reason::{Cause, WorkerState};
+use tidepool_client::pods::{Intent, fence_name};
 use tidepool_common::time::elapsed;
 use tidepool_scaling::allocator::{Grant, GroupGrant};
 
@@ -16,7 +17,6 @@ use crate::cluster::action::Action;
 use crate::cluster::revision::RevisionId;
 use crate::cluster::safeguard::Safeguard;
 use crate::cluster::state::ClusterState;
-use crate::pods::{Intent, fence_name};
 use crate::spark::master::WorkerStatus;
 
 pub fn plan(state: &ClusterState, grant: &Grant, now: Timestamp) -> Vec<Action> {

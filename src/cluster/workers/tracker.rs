@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidepool_api::reason::{Cause, WorkerState};
+use tidepool_client::pods::{ContainerState, PodView};
 use tidepool_common::time::elapsed;
 
 use super::Worker;
@@ -15,7 +16,6 @@ use super::logs::{self, Failures};
 use super::shuffle::Shuffles;
 use crate::cluster::facts::Facts;
 use crate::cluster::safeguard::Safeguard;
-use crate::pods::{ContainerState, PodView};
 use crate::spark::Snapshot;
 use crate::spark::master::{self, WorkerStatus};
 

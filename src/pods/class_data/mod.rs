@@ -10,19 +10,23 @@ use k8s_openapi::api::core::v1::{EnvVarSource, ResourceFieldSelector, VolumeMoun
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use tidepool_api::names;
 use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::Role;
 use tidepool_launcher::plan::variable::{CLASS_DATA_SERVER, MEMORY_LIMIT};
 use tidepool_launcher::plan::{CLASS_DATA_DIR, ClassData};
 use tidepool_wire::ports::CLASS_DATA_PORT;
 
 use super::builder::{CONF_DIR, from_source, mount};
-use super::{Role, SparkPod, empty_dir, variable};
+use super::{SparkPod, empty_dir, variable};
 
 const VOLUME: &str = "tidepool-classes";
 
 impl SparkPod {
     /// Does nothing where there are no agents, since the master's hands the archives out.
     pub(crate) fn use_class_data(&mut self, cluster: &ValidCluster, role: Role) {
-        let Some(agent) = self.spec.containers.iter_mut().find(|it| it.name == names::AGENT) else { return };
+        let Some(agent) = self.spec.containers.iter_mut().find(|container| container.name == names::AGENT)
+        else {
+            return;
+        };
         if role == Role::Master {
             agent.env.get_or_insert_default().push(variable("TIDEPOOL_CLASS_DATA_DIR", CLASS_DATA_DIR));
             let read_only = VolumeMount { read_only: Some(true), ..mount(VOLUME, CLASS_DATA_DIR) };

@@ -5,10 +5,11 @@
 
 use base64::Engine;
 use tidepool_api::spark_conf::SparkConf;
+use tidepool_client::pods::{Role, WORK_DIR};
 use tidepool_launcher::plan::Driver;
 
+use super::SparkPod;
 use super::builder::CONF_DIR;
-use super::{Role, SparkPod, WORK_DIR};
 
 /// Spark puts these before a job's `spark.driver.extraJavaOptions`, so that setting cannot displace the guard.
 const JAVA_OPTIONS: &str = "spark.driver.defaultJavaOptions";

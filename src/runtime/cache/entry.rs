@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use kube::Resource;
+use tidepool_client::pods::PodView;
 use tokio::sync::{Mutex, Notify};
 
 use super::{Managed, Object};
-use crate::pods::PodView;
 use crate::runtime::child::{ChildView, Kind};
 
 pub struct Entry<K> {

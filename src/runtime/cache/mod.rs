@@ -16,6 +16,8 @@ use kube::core::DeserializeGuard;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tidepool_api::{ObjectKey, names};
+use tidepool_client::pods::PodView;
+use tidepool_client::watch::Change;
 use tidepool_common::lock;
 use tokio::sync::{Notify, OwnedMutexGuard};
 
@@ -23,8 +25,6 @@ use self::entry::Entry;
 pub use self::entry::{Cached, Children, NamedChild};
 use self::scopes::Scopes;
 use super::child::Kind;
-use super::watch::Change;
-use crate::pods::PodView;
 
 /// A resource that has a controller.
 pub trait Managed:
@@ -186,7 +186,8 @@ impl<K: Managed> Cache<K> {
                 continue;
             }
             let owner = entry.object.as_ref().map(|object| object.meta());
-            let uid = owner.filter(|it| it.deletion_timestamp.is_none()).and_then(|it| it.uid.as_ref());
+            let uid =
+                owner.filter(|owner| owner.deletion_timestamp.is_none()).and_then(|owner| owner.uid.as_ref());
             let pods =
                 entry.pods.iter().filter(|pod| pod.deleting && (uid.is_none() || pod.owner.as_ref() != uid));
             orphans.extend(pods.map(|pod| (key.clone(), pod.clone())));

@@ -4,10 +4,10 @@
 //! objects, since a round would take what is missing for deleted.
 
 use tidepool_api::ObjectKey;
+use tidepool_client::watch::Health;
 use tidepool_common::lock;
 
 use super::{Cache, Managed};
-use crate::runtime::watch::Health;
 
 #[derive(Default)]
 pub(super) struct Scopes(Vec<Scope>);

@@ -14,12 +14,12 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tidepool_api::ObjectKey;
+use tidepool_client::pods::PodView;
+use tidepool_client::watch::{self, Keep, Pruned};
 use tokio::task::JoinSet;
 
 use super::{Cache, Cached, Labelled, Managed, NamedChild, key_of, prune};
-use crate::pods::PodView;
 use crate::runtime::child::{ChildView, Kind};
-use crate::runtime::watch::{self, Keep, Pruned};
 
 impl<K: Managed> Cache<K> {
     /// Follows the objects in one namespace or in all, and whatever carries their label. They get no tasks until

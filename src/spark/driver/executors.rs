@@ -40,17 +40,25 @@ pub fn departures(reply: &[u8]) -> Result<BTreeMap<Placed, bool>, Unexpected> {
     let executors: Vec<Executor> = json(reply)?;
     let any_files = executors.iter().any(|executor| executor.total_shuffle_write > 0)
         || executors.iter().filter(|executor| !executor.is_active).count() >= REMEMBERED;
-    Ok(executors.iter().filter_map(|it| Some((it.departed()?, any_files || it.disk_used > 0))).collect())
+    Ok(executors
+        .iter()
+        .filter_map(|executor| Some((executor.departed()?, any_files || executor.disk_used > 0)))
+        .collect())
 }
 
 /// Reads `/allexecutors`. When an executor leaves because its worker was fenced, the driver forgets every file
 /// on that worker.
 pub fn forgotten(reply: &[u8]) -> Result<BTreeSet<Placed>, Unexpected> {
     let executors: Vec<Executor> = json(reply)?;
-    let gone = || executors.iter().filter_map(|it| Some((it.departed()?, it.remove_time.as_ref()?, it)));
-    let is_fenced =
-        |it: &Executor| it.remove_reason.as_ref().is_some_and(|why| why.contains("worker decommissioned"));
-    let fences: Vec<_> = gone().filter(|(.., it)| is_fenced(it)).collect();
+    let gone = || {
+        executors
+            .iter()
+            .filter_map(|executor| Some((executor.departed()?, executor.remove_time.as_ref()?, executor)))
+    };
+    let is_fenced = |executor: &Executor| {
+        executor.remove_reason.as_ref().is_some_and(|why| why.contains("worker decommissioned"))
+    };
+    let fences: Vec<_> = gone().filter(|(.., executor)| is_fenced(executor)).collect();
     let forgotten = gone()
         .filter(|((_, host), time, _)| fences.iter().any(|((_, at), then, _)| at == host && then >= time));
     Ok(forgotten.map(|(placed, ..)| placed).collect())

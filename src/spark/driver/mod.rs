@@ -42,7 +42,10 @@ fn json<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Unexpected> {
 
 impl Work {
     pub fn is_of_server(&self) -> bool {
-        self.settings.as_ref().and_then(|it| it.pod.as_ref()).is_some_and(|pod| pod.ends_with(SERVER_SUFFIX))
+        self.settings
+            .as_ref()
+            .and_then(|settings| settings.pod.as_ref())
+            .is_some_and(|pod| pod.ends_with(SERVER_SUFFIX))
     }
 }
 
@@ -68,8 +71,9 @@ pub fn barrier_waits(reply: &[u8]) -> Result<bool, Unexpected> {
         thread_name: String,
         thread_state: String,
     }
-    let is_timer =
-        |it: &Thread| it.thread_name == "dag-scheduler-message" && it.thread_state == "TIMED_WAITING";
+    let is_timer = |thread: &Thread| {
+        thread.thread_name == "dag-scheduler-message" && thread.thread_state == "TIMED_WAITING"
+    };
     Ok(json::<Vec<Thread>>(reply)?.iter().any(is_timer))
 }
 

@@ -77,13 +77,20 @@ impl Settings {
             .iter()
             .all(|name| dynamic(name).is_none_or(|time| ["1", "1s"].contains(&time)));
         let profile = |listed: &Listed| {
-            let amounts = listed.executor_resources.iter().map(|(name, it)| (name.clone(), it.amount as u32));
+            let amounts = listed
+                .executor_resources
+                .iter()
+                .map(|(name, resource)| (name.clone(), resource.amount as u32));
             let mut devices: Devices = amounts.collect();
             let cores = devices.get("cores").copied();
             let memory_mib = devices.get("memory").copied();
             devices.retain(|name, _| !BUILT_IN.contains(&name.as_str()));
             let devices = Some(devices).filter(|_| !listed.executor_resources.is_empty());
-            let task = listed.task_resources.iter().map(|(name, it)| (name.clone(), it.amount)).collect();
+            let task = listed
+                .task_resources
+                .iter()
+                .map(|(name, resource)| (name.clone(), resource.amount))
+                .collect();
             (listed.id, Profile { cores, memory_mib, devices, task })
         };
         Ok(Self {
@@ -101,7 +108,12 @@ impl Settings {
                 .parse()
                 .ok()
                 .filter(|_| is_hasty),
-            profiles: environment.resource_profiles.iter().filter(|it| it.id != 0).map(profile).collect(),
+            profiles: environment
+                .resource_profiles
+                .iter()
+                .filter(|listed| listed.id != 0)
+                .map(profile)
+                .collect(),
         })
     }
 }

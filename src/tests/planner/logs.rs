@@ -1,12 +1,13 @@
 //! What the planner does so that no output is lost: for workers, for the gateway, and in the archive's census.
 
 use tidepool_api::cluster::ValidHistory;
+use tidepool_client::pods::{Fault, Role};
 use tidepool_wire::exchange::GatewayReport;
 
 use super::*;
 use crate::cluster::gateway;
 use crate::cluster::history::CensusTaker;
-use crate::pods::{Fault, OperatorConfig, Role};
+use crate::pods::OperatorConfig;
 use crate::spark::application::{Executor, State};
 use crate::spark::driver::{Settings, Work};
 

@@ -1,5 +1,6 @@
 //! When the two servers that run on demand, Connect's and the history's, start and stop, and what is said of them.
 
+use tidepool_client::pods::{End, Role};
 use tidepool_wire::exchange::GatewayReport;
 use tidepool_wire::runs::Health;
 
@@ -8,7 +9,7 @@ use crate::cluster::connect::{self, Connect};
 use crate::cluster::drivers::Drivers;
 use crate::cluster::history::{self, HistoryServer};
 use crate::cluster::state::ClusterState;
-use crate::pods::{End, OperatorConfig, Role};
+use crate::pods::OperatorConfig;
 use crate::spark::driver::{Settings, Stages, Work};
 use crate::spark::unlisted::Finding;
 
@@ -40,8 +41,8 @@ impl Scene {
         world.desired = Desired::new(&stored_cluster(spec), Arc::new(config)).unwrap();
         world.master.revision.clone_from(&world.desired.cluster.master.revision);
         let built = match role {
-            Role::Connect => connect::pod(&world.builder()),
-            _ => history::pod(&world.builder()),
+            Role::Connect => connect::pod(&world.build_context()),
+            _ => history::pod(&world.build_context()),
         };
         let server = PodView {
             uid: SERVER.into(),

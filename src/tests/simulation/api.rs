@@ -7,11 +7,11 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tidepool_api::application::Application;
 use tidepool_api::names;
+use tidepool_client::pods::{Intent, Role, Stop};
 use tidepool_testkit::typed;
 
 use super::kube::cluster_of;
 use super::world::World;
-use crate::pods::{Intent, Role, Stop};
 
 /// A call that is neither a list nor a watch.
 pub struct Call {

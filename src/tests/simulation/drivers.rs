@@ -4,13 +4,13 @@ use std::net::IpAddr;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
+use tidepool_client::pods::Role;
 use tidepool_testkit::merged;
 use tidepool_testkit::model::{App, Phase};
 
 use super::kube::{Pod, cluster_of};
 use super::kubelet::Stage;
 use super::world::{SECOND, World};
-use crate::pods::Role;
 use crate::runtime::clock::whole_seconds;
 
 #[derive(Default)]

@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use tidepool_client::pods::Role;
 use tidepool_gateway::gate::Gate;
 use tokio::time::Instant;
 
 use super::kube::{Pod, cluster_of};
 use super::promises::LOST_WORK;
 use super::world::{SECOND, World};
-use crate::pods::Role;
 
 const LONGEST_HOLD: u64 = 300 * SECOND;
 /// A gate that its gateway's predecessor closed is open again, and the delete may be a freeze behind.

@@ -6,12 +6,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::json;
 use tidepool_api::application::{Application, Restart};
+use tidepool_client::pods::controller_uid;
 use tidepool_testkit::{merged, typed};
 
 use super::kube::{NAMESPACE, cluster_of};
 use super::outcomes::History;
 use super::world::World;
-use crate::pods::controller_uid;
 use crate::runtime::clock::whole_seconds;
 
 /// Cores of a driver that fills most of the queue, that is above its limit, and that no node has.

@@ -7,11 +7,11 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 use tidepool_api::cluster::Cluster;
+use tidepool_client::pods::{PodView, Role};
 use tidepool_testkit::typed;
 
 use super::kubelet::Life;
 use super::watches::{ROOM, Watches};
-use crate::pods::{PodView, Role};
 use crate::runtime::child::ChildView;
 use crate::runtime::clock::whole_seconds;
 

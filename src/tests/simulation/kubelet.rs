@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::{Value, json};
+use tidepool_client::pods::{ContainerState, Role};
 use tidepool_testkit::typed;
 
 use super::drivers::Program;
@@ -13,7 +14,6 @@ use super::edits::MISTYPED;
 use super::kube::{Pod, cluster_of};
 use super::world::{SECOND, World};
 use crate::cluster::workers::LATE_START_HOLD;
-use crate::pods::{ContainerState, Role};
 use crate::runtime::clock::whole_seconds;
 
 /// Where a pod really is. Its status says so only later.
@@ -194,7 +194,8 @@ impl World {
         let Some(pod) = self.kube.pods.get(name) else { return };
         let (c, is_worker, cores, memory_mb, recovers) =
             (pod.cluster, pod.is_worker(), pod.cores, pod.memory_mb, pod.view.recovers);
-        let is_missing = pod.view.lockstep.as_ref().is_some_and(|lockstep| lockstep.image == "missing");
+        let is_missing =
+            pod.view.image_and_auth.as_ref().is_some_and(|image_and_auth| image_and_auth.image == "missing");
         let (is_driver, is_gateway) = (pod.is_driver(), pod.is(Role::Gateway));
         let (gpus, limits) = (pod.gpus, (pod.view.default_cores, pod.view.max_drivers));
         let mistyped = pod.object.annotations().get(MISTYPED).cloned();

@@ -1,12 +1,12 @@
 //! Nodes that evict a driver, and nodes that are lost.
 
 use serde_json::json;
+use tidepool_client::pods::Role;
 use tidepool_testkit::{merged, typed};
 
 use super::kube::Node;
 use super::kubelet::Stage;
 use super::world::{SECOND, World};
-use crate::pods::Role;
 
 impl World {
     pub fn spoil_node(&mut self, c: usize) {

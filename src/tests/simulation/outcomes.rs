@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use tidepool_api::application::{Application, ApplicationStatus, Concurrency, Phase, Restart};
 use tidepool_api::names;
+use tidepool_client::pods::{Role, StopCause, controller_uid};
 
 use super::chaos::DRAIN_TIMEOUT;
 use super::jobs::{is_mistyped, is_oversized};
@@ -13,7 +14,6 @@ use super::kube::{Pod, cluster_of};
 use super::kubelet::Stage;
 use super::promises::{LOST_WORK, Scope};
 use super::world::{SECOND, World};
-use crate::pods::{Role, StopCause, controller_uid};
 
 /// How long the operator may take to learn of an edit: a stalled watch, and then a freeze.
 const EDIT_LAG: u64 = 60 * SECOND;

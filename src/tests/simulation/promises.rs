@@ -3,12 +3,12 @@
 use tidepool_api::cluster::{Cluster, Policy};
 use tidepool_api::reason::Cause;
 use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::{Intent, PodView, Role};
 use tidepool_testkit::model::{Application, WorkerState};
 
 use super::chaos::{DRAIN_TIMEOUT, LIMITED_CLUSTERS};
 use super::kube::Pod;
 use super::world::{SECOND, World};
-use crate::pods::{Intent, PodView, Role};
 
 pub const LOST_WORK: &str = "work was lost";
 /// How long the operator may not know that a cordon was lifted: a stalled watch, and then a freeze.
@@ -214,7 +214,7 @@ impl World {
         expected.sort();
         let is_sound = |pod: &&Pod| {
             let is_listed = |id: &String| self.sparks[c].state_of(id) == Some(WorkerState::Alive);
-            let is_current = pod.view.lockstep.as_ref() == Some(&cluster.lockstep);
+            let is_current = pod.view.image_and_auth.as_ref() == Some(&cluster.image_and_auth);
             pod.view.is_ready()
                 && is_current
                 && pod.view.intent.is_none()

@@ -20,7 +20,7 @@ const STRIDE: u64 = 4 * SECOND;
 /// Longer than any retry's wait.
 const REST: u64 = 70 * SECOND;
 /// Longer than a group is ever passed over, or an application written off.
-const PATIENCE: u64 = 2400 * SECOND;
+const SETTLE_TIMEOUT: u64 = 2400 * SECOND;
 
 pub struct Run {
     world: Arc<Mutex<World>>,
@@ -91,7 +91,7 @@ impl Run {
             if rests && find().is_none() {
                 return;
             }
-            if world.now > began + PATIENCE {
+            if world.now > began + SETTLE_TIMEOUT {
                 let why = find().unwrap_or("the writes never stop".into());
                 world.fail(format!("no convergence: {why}"));
             }

@@ -42,7 +42,7 @@ impl Sampler {
     pub fn sample(&mut self, jvm: u32, waiting: bool, count: u64, tally: &mut Tally) {
         let all = python::of(jvm, &processes());
         self.0.retain(|pid, (spy, at)| {
-            all.iter().any(|it| it.pid == *pid) && (spy.is_ok() || at.elapsed() < RETRY)
+            all.iter().any(|process| process.pid == *pid) && (spy.is_ok() || at.elapsed() < RETRY)
         });
         for process in &all {
             let traces =
@@ -56,7 +56,8 @@ impl Sampler {
                     Err(_) => continue,
                 };
             for trace in traces {
-                let frames = Vec::from_iter(trace.frames.iter().map(|it| frame(&it.filename, &it.name)));
+                let frames =
+                    Vec::from_iter(trace.frames.iter().map(|python| frame(&python.filename, &python.name)));
                 // Before Python 3.11 it is not known which thread of the kernel's it is.
                 let runs = trace.owns_gil || (trace.active && trace.os_thread_id.is_some());
                 if (waiting || runs) && !is_idle(&frames) {
@@ -68,7 +69,9 @@ impl Sampler {
 }
 
 fn open(process: &Process) -> Result<PythonSpy, &'static str> {
-    if std::fs::File::open(process.path("mem")).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied) {
+    if std::fs::File::open(process.path("mem"))
+        .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    {
         return Err(FORBIDDEN);
     }
     let config = Config {

@@ -46,8 +46,8 @@ impl Link {
         let request = Request::post(format!("{}/runs{path}", self.url.path())).header(CONTENT_TYPE, kind);
         let reply = connection.exchange(request, body.into(), REPLY_LIMIT, CALL_TIMEOUT).await?;
         self.connection = Some(connection);
-        let words = || printable(&String::from_utf8_lossy(reply.body()), 300);
-        ensure!(reply.status().is_success(), "the archive says {}: {}", reply.status(), words());
+        let message = || printable(&String::from_utf8_lossy(reply.body()), 300);
+        ensure!(reply.status().is_success(), "the archive says {}: {}", reply.status(), message());
         Ok(serde_json::from_slice(reply.body())?)
     }
 }

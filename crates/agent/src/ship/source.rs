@@ -100,7 +100,7 @@ impl Subject {
                 let may_run = !is_stopping
                     || processes()
                         .iter()
-                        .any(|it| ["java", "bash", INSTALLED_NAME].contains(&it.name.as_str()));
+                        .any(|process| ["java", "bash", INSTALLED_NAME].contains(&process.name.as_str()));
                 let folder = DriverFolder { root: folder, is_scratch: *is_scratch, inherited_until };
                 folder.look(Run { name: name.clone(), ..Run::new(id.clone(), now) }, may_run)
             }
@@ -136,8 +136,8 @@ impl DriverFolder<'_> {
         let bytes = files::head(files::open_regular(folder, "end").ok()?, 8 << 10).ok()?;
         let text = String::from_utf8_lossy(&bytes);
         let (code, message) = text.split_once('\n')?;
-        let words = printable(&Failure::from_message(message).exception, 300);
-        Some(End { exit_code: code.trim().parse().ok(), words })
+        let message = printable(&Failure::from_message(message).exception, 300);
+        Some(End { exit_code: code.trim().parse().ok(), message })
     }
 
     fn file(&self, stream: Id, name: &str, is_live: bool) -> Option<File> {

@@ -38,8 +38,10 @@ impl Watcher {
 
     /// `None` if the process has just ended, or only makes a class-data archive.
     fn read(&self, process: &Process, pod: &[Process]) -> Option<Jvm> {
-        let arguments =
-            process.arguments().ok().filter(|all| !all.iter().any(|it| it == "-Dtidepool.practice"))?;
+        let arguments = process
+            .arguments()
+            .ok()
+            .filter(|all| !all.iter().any(|argument| argument == "-Dtidepool.practice"))?;
         let maps = process.maps();
         let vm = match &maps {
             Ok(maps) => read_vm(process, maps),

@@ -6,8 +6,11 @@ use super::procfs::Process;
 
 /// Those of `pod` that descend from `jvm`, and from no other JVM on the way.
 pub fn of(jvm: u32, pod: &[Process]) -> Vec<Process> {
-    let others =
-        Vec::from_iter(pod.iter().filter(|it| it.name != "java").filter_map(|it| Some((it.parent()?, it))));
+    let others = Vec::from_iter(
+        pod.iter()
+            .filter(|process| process.name != "java")
+            .filter_map(|process| Some((process.parent()?, process))),
+    );
     let mut parents = vec![jvm];
     let mut found = Vec::new();
     while let Some(parent) = parents.pop() {
@@ -37,7 +40,7 @@ impl Meter {
     /// Takes the seconds of each process that there is now.
     pub fn read(&mut self, now: HashMap<u32, f64>) -> f64 {
         let new = |(pid, seconds): (&u32, &f64)| {
-            seconds - self.last.get(pid).filter(|it| *it <= seconds).unwrap_or(&0.0)
+            seconds - self.last.get(pid).filter(|earlier| *earlier <= seconds).unwrap_or(&0.0)
         };
         self.total += now.iter().map(new).sum::<f64>();
         self.last = now;

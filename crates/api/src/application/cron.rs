@@ -10,7 +10,7 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 use super::Schedule;
-use crate::valid::Invalid;
+use crate::field::Invalid;
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 

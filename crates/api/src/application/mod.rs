@@ -9,6 +9,7 @@ mod status;
 mod valid;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -19,8 +20,11 @@ pub use self::cron::Timetable;
 pub use self::definition::definition;
 pub use self::status::{ApplicationStatus, Phase};
 pub use self::valid::{ValidApplication, spark_mebibytes};
+use super::digest::digest;
 use super::scalars;
-use super::valid::digest;
+
+/// How often a waiting `spark-submit` changes its annotation. An Application without the annotation is never cancelled.
+pub const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
 
 /// A name is a label's value, and a scheduled run's has nine characters more.
 pub const LONGEST_NAME: usize = 54;

@@ -3,11 +3,11 @@
 use kube::ResourceExt;
 
 use super::Application;
+use crate::field::{Invalid, mebibytes};
 use crate::labels::{self, Labels};
 use crate::names;
 use crate::spark_conf::{self, SparkConf};
 use crate::template::Template;
-use crate::valid::{Invalid, mebibytes};
 
 #[derive(Clone, Debug, Default)]
 pub struct ValidApplication {

@@ -10,9 +10,11 @@ use serde_json::{Value, json};
 
 use super::{NameRef, SecretRef};
 use crate::application::ValidApplication;
+use crate::digest::digest;
+use crate::field::{Invalid, duration, mebibytes, secret};
 use crate::spark_conf::{self, SparkConf};
 use crate::template::Template;
-use crate::valid::{Invalid, ValidCluster, digest, duration, mebibytes, secret};
+use crate::valid::ValidCluster;
 use crate::{names, scalars};
 
 /// A session must outlive the pause between two calls of one query, also while a new gateway starts.
@@ -74,13 +76,16 @@ impl ValidConnect {
         let token = written
             .token_secret_ref
             .as_ref()
-            .map(|it| secret("spec.connect.tokenSecretRef", it))
+            .map(|reference| secret("spec.connect.tokenSecretRef", reference))
             .transpose()?;
         let tls = written
             .tls_secret_ref
             .as_ref()
-            .map(|it| SecretRef { name: it.name.clone(), key: "tls.crt".into() });
-        let tls = tls.map(|it| secret("spec.connect.tlsSecretRef", &it)).transpose()?.map(|it| it.name);
+            .map(|reference| SecretRef { name: reference.name.clone(), key: "tls.crt".into() });
+        let tls = tls
+            .map(|reference| secret("spec.connect.tlsSecretRef", &reference))
+            .transpose()?
+            .map(|reference| reference.name);
         let memory_mib = mebibytes("spec.connect.memory", &written.memory, 480)?;
         let template = Template::check("spec.connect.podTemplate", &written.pod_template)?;
         let theirs = spark_conf::for_connect("spec.connect.sparkConf", &written.spark_conf)?;

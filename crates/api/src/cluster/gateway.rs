@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{LONGEST_NAME, ValidHistory};
+use crate::digest::digest;
+use crate::field::Invalid;
 use crate::template::Template;
-use crate::valid::{Invalid, ValidCluster, digest};
+use crate::valid::ValidCluster;
 use crate::{names, scalars};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -98,7 +100,9 @@ mod tests {
     #[test]
     fn revisions_are_the_same_in_every_release() {
         let revisions = |fields| {
-            check(fields).map(|it| [it.connect.unwrap().revision, it.gateway.unwrap().revision]).unwrap()
+            check(fields)
+                .map(|cluster| [cluster.connect.unwrap().revision, cluster.gateway.unwrap().revision])
+                .unwrap()
         };
         assert_eq!(revisions(json!({})), ["96460b0cec13a721", "1bc434ac66f6d66a"]);
         assert_eq!(revisions(json!({"connect": {"memory": "4Gi"}}))[1], revisions(json!({}))[1]);

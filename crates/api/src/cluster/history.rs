@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{NameRef, SecretRef, Storage};
+use crate::digest::digest;
+use crate::field::{Invalid, duration, mebibytes, secret};
 use crate::scalars;
 use crate::template::Template;
-use crate::valid::{Invalid, ValidCluster, digest, duration, mebibytes, secret};
+use crate::valid::ValidCluster;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -104,10 +106,11 @@ impl ValidHistory {
                     return refuse(".url", problem);
                 };
                 let reference =
-                    reference.as_ref().map(|it| SecretRef { name: it.name.clone(), key: "any".into() });
-                let reference = reference.map(|it| secret("spec.history.secretRef", &it)).transpose()?;
+                    reference.as_ref().map(|named| SecretRef { name: named.name.clone(), key: "any".into() });
+                let reference =
+                    reference.map(|named| secret("spec.history.secretRef", &named)).transpose()?;
                 let url = format!("s3://{rest}/{}/{}", cluster.namespace, cluster.name);
-                Place::Bucket { url, secret: reference.map(|it| it.name) }
+                Place::Bucket { url, secret: reference.map(|named| named.name) }
             }
         };
         let template = Template::check("spec.history.podTemplate", &written.pod_template)?;

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use tidepool_operator::{CONTROL_PORT_NAME, port_forward};
+use tidepool_client::pods::CONTROL_PORT_NAME;
+use tidepool_client::port_forward;
 use tidepool_wire::http::Route;
 use tidepool_wire::ports::CONTROL_PORT;
 

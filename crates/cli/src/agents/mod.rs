@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, stream};
+use tidepool_client::refusal;
 use tidepool_common::text::printable;
-use tidepool_operator::refusal;
 use tidepool_wire::Id;
 use tidepool_wire::jvm::Jvm;
 

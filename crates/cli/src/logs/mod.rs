@@ -12,8 +12,8 @@ use clap::ArgGroup;
 use futures::{FutureExt, StreamExt, future, stream};
 use jiff::Timestamp;
 use kube::Api;
+use tidepool_client::refusal;
 use tidepool_common::text::printable;
-use tidepool_operator::refusal;
 use tidepool_wire::Id;
 use tidepool_wire::logs::{Output, Request};
 

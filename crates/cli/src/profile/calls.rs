@@ -65,7 +65,10 @@ pub fn report(request: &Request, findings: &[(String, Timed)]) -> Result<String>
             }
             Calls::Exact(timings) => {
                 called.extend(
-                    timings.iter().filter(|timing| timing.calls > 0).map(|it| (jvm.as_str(), it.clone())),
+                    timings
+                        .iter()
+                        .filter(|timing| timing.calls > 0)
+                        .map(|timing| (jvm.as_str(), timing.clone())),
                 );
                 continue;
             }
@@ -172,8 +175,9 @@ mod tests {
     use super::*;
 
     fn shown(findings: Vec<impl Into<Timed>>) -> Result<String, String> {
-        let named =
-            Vec::from_iter(findings.into_iter().enumerate().map(|(n, it)| (format!("jvm {n}"), it.into())));
+        let named = Vec::from_iter(
+            findings.into_iter().enumerate().map(|(n, finding)| (format!("jvm {n}"), finding.into())),
+        );
         let request = Request { method: "a.B.m".parse().unwrap(), seconds: 1, argument: None };
         report(&request, &named).map_err(|error| error.to_string())
     }
@@ -189,7 +193,9 @@ mod tests {
         assert_eq!(shown(vec![unloaded(), unloaded()]), Err(error.into()));
         let error =
             shown(vec![unloaded().into(), Timed { near: vec!["n".into()], ..Calls::NoSuchMethod.into() }]);
-        assert!(error.is_err_and(|it| it.starts_with("no such method") && it.ends_with("near names: n")));
+        assert!(error.is_err_and(
+            |message| message.starts_with("no such method") && message.ends_with("near names: n")
+        ));
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub fn choices(tried: &[(Setup, Outcome)]) -> Vec<Choice> {
     let now = settings(tried[0].1.policy, &tried[0].0);
     let choice = |(setup, outcome): &(Setup, Outcome)| {
         let changes: Vec<_> =
-            settings(outcome.policy, setup).into_iter().filter(|it| !now.contains(it)).collect();
+            settings(outcome.policy, setup).into_iter().filter(|setting| !now.contains(setting)).collect();
         let word =
             |(path, value): &(&str, Value)| format!("{}={value}", path.rsplit('/').next().unwrap_or(path));
         let step = |(path, value): &(&str, Value)| json!({"op": "add", "path": format!("/spec/{path}"), "value": value});

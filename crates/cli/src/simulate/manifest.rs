@@ -63,8 +63,8 @@ pub fn settings(text: &str) -> Result<Settings> {
     };
     let word =
         |field: &str| cluster["metadata"][field].as_str().filter(|word| tidepool_api::labels::is_value(word));
-    let target =
-        word("namespace").map(|it| format!("-n {it} ")).unwrap_or_default() + word("name").unwrap_or("NAME");
+    let target = word("namespace").map(|namespace| format!("-n {namespace} ")).unwrap_or_default()
+        + word("name").unwrap_or("NAME");
     let policy =
         if autoscaler.policy == tidepool_api::cluster::Policy::Step { Policy::Step } else { Policy::Demand };
     Ok(Settings { setup, policy, target, notes })
@@ -77,7 +77,7 @@ mod tests {
     use super::*;
 
     fn setup(text: &str) -> Result<(Setup, Vec<String>)> {
-        settings(text).map(|it| (it.setup, it.notes))
+        settings(text).map(|read| (read.setup, read.notes))
     }
 
     const CLUSTER: &str = "apiVersion: tidepool.dev/v1alpha1

@@ -104,7 +104,7 @@ impl Args {
         }
         let mut tried = vec![(base.setup, run(base.policy, &base.setup)?)];
         self.draw(&report::summary(&jobs, &base.setup), std::slice::from_ref(&tried[0].1))?;
-        for setup in setups.iter().filter(|it| (Policy::Demand, **it) != (base.policy, base.setup)) {
+        for setup in setups.iter().filter(|other| (Policy::Demand, **other) != (base.policy, base.setup)) {
             tried.push((*setup, Outcome { history: Vec::new(), ..run(Policy::Demand, setup)? }));
         }
         let choices = advice::choices(&tried);
@@ -163,7 +163,7 @@ impl Args {
             self.window = [10, 30, 120, 600].map(Duration::from_secs).into();
             self.min_free_workers = vec![0, 1, 2];
         }
-        let setups = vary(vec![base], &self.worker_cores, |it| &mut it.worker_cores);
+        let setups = vary(vec![base], &self.worker_cores, |setup| &mut setup.worker_cores);
         let setups = vary(setups, &self.min, |setup| &mut setup.min);
         let setups = vary(setups, &self.max, |setup| &mut setup.max);
         let setups = vary(setups, &self.window, |setup| &mut setup.window);

@@ -86,7 +86,9 @@ impl Report {
         let chosen = objects.clusters.iter().filter(|((namespace, own), cluster)| {
             is_named(own)
                 || name.is_some_and(|name| !target::applications(cluster, name).is_empty())
-                || applications.iter().any(|it| (&it.namespace, &it.cluster) == (namespace, own))
+                || applications
+                    .iter()
+                    .any(|application| (&application.namespace, &application.cluster) == (namespace, own))
         });
         let entry = |cluster: &Cluster| {
             let namespace = cluster.namespace().unwrap_or_default();
@@ -101,8 +103,9 @@ impl Report {
                 .then_some("You may not list Queues, nor get your own, so they are not shown."),
         ];
         let queues = objects.queues.iter().flat_map(|queues| queues.values());
-        let is_shown = |it: &&Cluster| {
-            objects.queues.is_some() || objects.own_queues.iter().any(|own| own.name_any() == it.spec.queue)
+        let is_shown = |cluster: &&Cluster| {
+            objects.queues.is_some()
+                || objects.own_queues.iter().any(|own| own.name_any() == cluster.spec.queue)
         };
         Self {
             clusters: chosen.map(|(_, cluster)| entry(cluster)).collect(),

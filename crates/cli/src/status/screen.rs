@@ -169,15 +169,22 @@ fn holders(cluster: &ClusterEntry) -> String {
 }
 
 fn stages(cluster: &ClusterEntry, now: Timestamp) -> String {
-    let rows = cluster.stages.iter().map(|it| {
-        let waiting = it.tasks.saturating_sub(it.done).saturating_sub(it.running);
-        let [id, running, waiting] = [it.id, it.running, waiting].map(|number| number.to_string());
-        [it.app_id.clone(), id, format!("{}/{}", it.done, it.tasks), running, waiting, it.name.clone()]
+    let rows = cluster.stages.iter().map(|stage| {
+        let waiting = stage.tasks.saturating_sub(stage.done).saturating_sub(stage.running);
+        let [id, running, waiting] = [stage.id, stage.running, waiting].map(|number| number.to_string());
+        [
+            stage.app_id.clone(),
+            id,
+            format!("{}/{}", stage.done, stage.tasks),
+            running,
+            waiting,
+            stage.name.clone(),
+        ]
     });
     let stragglers =
-        cluster.stages.iter().filter_map(|it| it.explain(|since| format!("for {}", age(since.0, now))));
+        cluster.stages.iter().filter_map(|stage| stage.explain(|since| format!("for {}", age(since.0, now))));
     table(["APPLICATION", "STAGE", "DONE", "RUNNING", "WAITING", "NAME"], rows, 1..5)
-        + &stragglers.map(|words| wrapped(&format!("Straggler: {words}"))).collect::<String>()
+        + &stragglers.map(|message| wrapped(&format!("Straggler: {message}"))).collect::<String>()
 }
 
 fn workers(cluster: &ClusterEntry, now: Timestamp) -> String {

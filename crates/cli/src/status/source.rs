@@ -16,8 +16,8 @@ use tidepool_api::application::Application;
 use tidepool_api::cluster::Cluster;
 use tidepool_api::names;
 use tidepool_api::queue::Queue;
-use tidepool_operator::Role;
-use tidepool_operator::watch::{self, Change, Health};
+use tidepool_client::pods::Role;
+use tidepool_client::watch::{self, Change, Health};
 
 use super::operator::Operator;
 use super::worker::WorkerPod;
@@ -144,7 +144,7 @@ impl Source {
 
     pub async fn get_own_queues(&self, objects: &mut Objects) {
         let clusters = objects.clusters.values().filter(|_| objects.queues.is_none());
-        let mut names = Vec::from_iter(clusters.map(|it| it.spec.queue.clone()));
+        let mut names = Vec::from_iter(clusters.map(|cluster| cluster.spec.queue.clone()));
         let mut asked = BTreeSet::new();
         objects.own_queues.clear();
         while let Some(name) = names.pop() {

@@ -1,6 +1,6 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tidepool_operator::watch::Change;
+use tidepool_client::watch::Change;
 
 use super::source::{Update, operator, whole, worker};
 use super::*;

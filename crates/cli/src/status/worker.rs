@@ -7,7 +7,7 @@ use serde::Serialize;
 use tidepool_api::cluster::{ClusterSpec, Policy};
 use tidepool_api::names;
 use tidepool_api::reason::{Cause, WorkerState};
-use tidepool_operator::{ContainerState, Intent, PodView};
+use tidepool_client::pods::{ContainerState, Intent, PodView};
 
 /// What is kept of a pod.
 pub struct WorkerPod {

@@ -10,9 +10,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::Api;
 use kube::api::{AttachParams, ObjectMeta};
 use tidepool_api::names;
+use tidepool_client::pods::WORK_DIR;
+use tidepool_client::refusal::is_network_failure;
 use tidepool_launcher::plan::UPLOADED_FILE;
-use tidepool_operator::WORK_DIR;
-use tidepool_operator::refusal::is_network_failure;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// Kubernetes takes 1 MiB.
@@ -51,7 +51,7 @@ impl Files {
     pub fn need_upload(&self) -> bool {
         let is_key = |name: &String| {
             !name.starts_with("..")
-                && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-._".contains(&it))
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
         };
         self.0.values().map(|(_, size)| size).sum::<u64>() > CONFIG_MAP_BYTES || !self.0.keys().all(is_key)
     }
@@ -101,9 +101,9 @@ async fn write(
     content: impl AsyncRead + Unpin,
     size: u64,
 ) -> Result<()> {
-    let script = r#"head -c "$2" >"$1" && test "$(stat -c %s "$1")" = "$2""#;
+    let script = r#"head -c "$2" >"$1"; test "$(stat -c %s "$1")" = "$2""#;
     let command =
-        ["sh", "-c", script, "sh", &format!("{WORK_DIR}/{name}"), &size.to_string()].map(String::from);
+        ["sh", "-ec", script, "sh", &format!("{WORK_DIR}/{name}"), &size.to_string()].map(String::from);
     let params = AttachParams::default()
         .container(names::CONTAINER)
         .stdin(true)

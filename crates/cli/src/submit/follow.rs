@@ -14,11 +14,12 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
+use tidepool_api::application::HEARTBEAT_PERIOD;
 use tidepool_api::application::{Application, ApplicationStatus, Phase};
 use tidepool_api::names;
 use tidepool_api::reason::Reason;
-use tidepool_operator::refusal::plain;
-use tidepool_operator::{HEARTBEAT_PERIOD, driver_pod_name};
+use tidepool_client::pods::driver_pod_name;
+use tidepool_client::refusal::plain;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 

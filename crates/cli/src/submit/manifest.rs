@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tidepool_api::application::{
     self, Application, ApplicationSpec, Driver, Restart, ValidApplication, spark_mebibytes,
 };
+use tidepool_api::field::duration;
 use tidepool_api::names;
-use tidepool_api::valid::duration;
 
 use super::Args;
 use super::files::Files;

@@ -9,9 +9,9 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde_json::json;
 use tidepool_api::application::Application;
+use tidepool_api::field::duration;
 use tidepool_api::names;
-use tidepool_api::valid::duration;
-use tidepool_operator::refusal::{is_network_failure, plain};
+use tidepool_client::refusal::{is_network_failure, plain};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 

@@ -7,7 +7,7 @@ use kube::api::{ListParams, ObjectMeta};
 use kube::{Client, ResourceExt};
 use tidepool_api::cluster::Cluster;
 use tidepool_api::names;
-use tidepool_operator::refusal;
+use tidepool_client::refusal;
 use tidepool_wire::usage::{Gap, Query};
 
 use crate::scope::NamespaceArgs;
@@ -60,7 +60,7 @@ fn orphans(objects: &[ObjectMeta], clusters: &[Cluster], query: &Query) -> BTree
         let cluster = object.labels.as_ref()?.get(names::CLUSTER)?;
         let is_archive = object.name == Some(names::archive(cluster));
         let is_served =
-            clusters.iter().any(|it| it.name_any() == *cluster && it.namespace() == object.namespace);
+            clusters.iter().any(|live| live.name_any() == *cluster && live.namespace() == object.namespace);
         let is_later =
             object.creation_timestamp.as_ref().is_some_and(|time| time.0.as_second() >= query.until);
         let namespace = object.namespace.clone()?;

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 use tidepool_api::labels;
+use tidepool_client::refusal;
 use tidepool_common::table;
-use tidepool_operator::refusal;
 use tidepool_wire::usage::{self, Gap, Query, Row, Span};
 
 use super::archive;
@@ -150,7 +150,7 @@ impl Args {
             gaps = deleted::gaps(&self.namespaces, &client, &clusters, query).await;
         }
         if let Some((named, written)) = named {
-            clusters.retain(|it| named.cluster().is_none_or(|name| name == it.name_any()));
+            clusters.retain(|cluster| named.cluster().is_none_or(|name| name == cluster.name_any()));
             query.application = Some(written).filter(|name| named.cluster() != Some(name.as_str()));
         }
         ensure!(!clusters.is_empty(), "there is no Cluster here: try -n or -A. {}", summary(&gaps));

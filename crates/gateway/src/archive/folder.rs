@@ -19,9 +19,9 @@ pub struct Folder(BTreeMap<Id, Range<u64>>);
 impl Folder {
     /// `path` ends in `STREAM/NUMBER`. Anything else is not ours.
     pub fn add_chunk(&mut self, path: &str, size: u64) {
-        let mut words = path.rsplit('/');
-        let number = words.next().map(str::parse::<u32>);
-        let stream = words.next().map(str::parse);
+        let mut segments = path.rsplit('/');
+        let number = segments.next().map(str::parse::<u32>);
+        let stream = segments.next().map(str::parse);
         let (Some(Ok(number)), Some(Ok(stream))) = (number, stream) else { return };
         let start = u64::from(number) * CHUNK;
         let known = self.0.entry(stream).or_insert(start..start);

@@ -98,8 +98,8 @@ pub fn runs(runs: &[RunGroup], older: Option<usize>, now: Timestamp) -> String {
     )
 }
 
-pub fn message(title: &str, words: &str, home: &str) -> String {
-    text(title, &[("The cluster", home.into())], words)
+pub fn message(title: &str, body: &str, home: &str) -> String {
+    text(title, &[("The cluster", home.into())], body)
 }
 
 /// The SVG at `address`, whose frames can be clicked. It is tall, so it is shown from its foot.
@@ -130,7 +130,7 @@ mod tests {
             header: vec![name()],
             rows: vec![Row { cells: vec![name()], link: Some(name()) }],
         };
-        let end = Some(tidepool_wire::runs::End { exit_code: Some(1), words: name() });
+        let end = Some(tidepool_wire::runs::End { exit_code: Some(1), message: name() });
         let run = tidepool_wire::runs::Run::new("a".parse().unwrap(), Timestamp::MIN);
         let found = RunGroup {
             runs: vec![tidepool_wire::runs::Run { name: name(), end, ..run }],

@@ -66,19 +66,19 @@ async fn answer(State(ui): State<Arc<Ui>>, uri: Uri) -> impl IntoResponse {
         (Route::Log(_) | Route::Run | Route::Refused, ..) => None,
     };
     let message =
-        |status, title, words: &str| (status, Html(html::message(title, words, &home))).into_response();
+        |status, title, body: &str| (status, Html(html::message(title, body, &home))).into_response();
     let (outcome, reply) = match served {
         Some(Ok(reply)) => (Outcome::PageServed, reply),
         Some(Err(error)) => {
-            let words = format!(
+            let body = format!(
                 "{error:#}\nA worker's pages end with it, and a job's unless spec.history keeps its event log."
             );
-            (Outcome::PageFailed, message(StatusCode::BAD_GATEWAY, "Spark does not have this page", &words))
+            (Outcome::PageFailed, message(StatusCode::BAD_GATEWAY, "Spark does not have this page", &body))
         }
         None => {
-            let words = "This address shows only pages that change nothing and have none of a job's settings.\n\
+            let body = "This address shows only pages that change nothing and have none of a job's settings.\n\
                          For the others, use kubectl port-forward to the pod.";
-            (Outcome::PageRefused, message(StatusCode::FORBIDDEN, "Not shown here", words))
+            (Outcome::PageRefused, message(StatusCode::FORBIDDEN, "Not shown here", body))
         }
     };
     lock(&ui.gateway.gate).count(outcome);

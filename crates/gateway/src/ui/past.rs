@@ -50,7 +50,7 @@ pub fn list(archive: &Archive, query: &str) -> String {
 pub async fn run(archive: &Archive, query: &str, home: &str) -> Result<Response> {
     let Query { run, show, by, since, until, .. } = parsed(query);
     if let Some(by) = by {
-        return usage(archive, by, usage::Span { since, until: until.filter(|it| !it.is_empty()) }, home)
+        return usage(archive, by, usage::Span { since, until: until.filter(|text| !text.is_empty()) }, home)
             .await;
     }
     let found =
@@ -69,8 +69,8 @@ pub async fn run(archive: &Archive, query: &str, home: &str) -> Result<Response>
                 ([(CONTENT_TYPE, "image/svg+xml")], flame.svg(found.name(), &extent)?).into_response()
             }
             Show::Profile => {
-                let words = format!("{extent}\n{warnings}\n{}\n{}", profile.memory(), flame.hottest());
-                Html(html::text(found.name(), &links, &words) + &html::graph(&(own + "&show=flame")))
+                let body = format!("{extent}\n{warnings}\n{}\n{}", profile.memory(), flame.hottest());
+                Html(html::text(found.name(), &links, &body) + &html::graph(&(own + "&show=flame")))
                     .into_response()
             }
         });
@@ -84,8 +84,8 @@ pub async fn run(archive: &Archive, query: &str, home: &str) -> Result<Response>
         links
             .extend(query.map(|query| (stream.to_string(), format!("{home}proxy/archive/logPage/?{query}"))));
     }
-    let words = format!("{}\n{warnings}", found.head().outcome(Timestamp::now()));
-    Ok(Html(html::text(found.name(), &links, &words)).into_response())
+    let body = format!("{}\n{warnings}", found.head().outcome(Timestamp::now()));
+    Ok(Html(html::text(found.name(), &links, &body)).into_response())
 }
 
 async fn usage(archive: &Archive, by: String, span: usage::Span, home: &str) -> Result<Response> {
@@ -104,7 +104,7 @@ async fn usage(archive: &Archive, by: String, span: usage::Span, home: &str) -> 
         .rows
         .len()
         .checked_sub(USAGE_ROWS + 1)
-        .map(|it| format!("`tidepool usage` has {} more rows", it + 1));
+        .map(|further| format!("`tidepool usage` has {} more rows", further + 1));
     let rows =
         usage::cells(&report.rows).take(USAGE_ROWS).map(|cells| Row { cells: cells.into(), link: None });
     let table = html::table(&usage::header(&by), &Vec::from_iter(rows));
@@ -133,11 +133,11 @@ impl Ui {
         let reply = reply.and_then(|reply| self.pass(reply, &path, &base, context, home));
         reply.unwrap_or_else(|error| {
             let fault = lock(&self.gateway.gate).notice.history.clone();
-            let words = format!(
+            let body = format!(
                 "This page loads by itself once it has read the event log.\n\n{}",
                 fault.unwrap_or(format!("So far: {error:#}"))
             );
-            let page = Html(html::message("Spark's history server is waking", &words, home));
+            let page = Html(html::message("Spark's history server is waking", &body, home));
             (StatusCode::ACCEPTED, [("refresh", "2"), ("cache-control", "no-store")], page).into_response()
         })
     }

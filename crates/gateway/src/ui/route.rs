@@ -78,15 +78,15 @@ fn pages_of(id: &str) -> Option<&'static [&'static str]> {
 
 /// Also gives the way from `path` back to the first page.
 pub fn route(path: &str) -> (Route, String) {
-    let words: Vec<_> = path.split('/').collect();
-    let owner = |at: usize| Some((at, pages_of(words.get(at + 1)?).filter(|_| words[at] == "proxy")?));
-    let mut owners = (0..words.len()).filter_map(owner);
+    let segments: Vec<_> = path.split('/').collect();
+    let owner = |at: usize| Some((at, pages_of(segments.get(at + 1)?).filter(|_| segments[at] == "proxy")?));
+    let mut owners = (0..segments.len()).filter_map(owner);
     let Some((at, pages)) = owners.next() else {
-        let is_file = words.last().is_some_and(|last| last.contains('.'));
+        let is_file = segments.last().is_some_and(|last| last.contains('.'));
         return (if is_file { Route::Refused } else { Route::First }, "./".into());
     };
-    let id = words[at + 1];
-    let rest = &words[at + 2..];
+    let id = segments[at + 1];
+    let rest = &segments[at + 2..];
     let page = rest.strip_suffix(&[""]).unwrap_or(rest);
     let is_page = |known: &&str| {
         let known = || known.split_terminator('/');
@@ -95,7 +95,7 @@ pub fn route(path: &str) -> (Route, String) {
     let route = match owners.next() {
         _ if !page.iter().all(|word| Id::is_valid(word)) => Route::Refused,
         // A link from a reply in JSON, which could not know the depth of the page that would show it.
-        Some((inner, _)) => Route::Redirect(words[inner..].join("/")),
+        Some((inner, _)) => Route::Redirect(segments[inner..].join("/")),
         None if rest.is_empty() => Route::Redirect(format!("proxy/{id}/")),
         None if pages == WORKER_PAGES && page == ["logPage"] => Route::Log(id.into()),
         None if id == ARCHIVE => {
@@ -183,11 +183,11 @@ mod tests {
 
     proptest! {
         #[test]
-        fn no_spelling_reaches_what_acts_or_shows_settings(words in prop::collection::vec(prop::sample::select(vec![
+        fn no_spelling_reaches_what_acts_or_shows_settings(segments in prop::collection::vec(prop::sample::select(vec![
             "proxy", "master", "app-1", "worker-1", "static", "app", "jobs", "job", "stages", "stage", "workers", "kill",
             "kill;a", "%6bill", "environment", "json", "log", "..", "%2e%2e", "..;", ".", "", "executors", "threadDump", "\\",
         ]), 0..5), id in prop::sample::select(vec!["master", "app-1", "worker-1", "app-1@host", "10.0.0.1:80"])) {
-            if let Some(path) = passed(&format!("/proxy/{id}/{}", words.join("/"))) {
+            if let Some(path) = passed(&format!("/proxy/{id}/{}", segments.join("/"))) {
                 prop_assert!(!path.contains(['%', ';', '\\', '@', ':']) && !path.contains("/.") && !path.contains("//"), "{path}");
                 let page = path.split("/static/").next().unwrap_or_default();
                 prop_assert!(!["kill", "environment", "json", "log", "Dump"].iter().any(|word| page.contains(word)), "{path}");

@@ -90,6 +90,7 @@ impl Kind {
             false if is_python_out_of_memory => Self::DriverPythonOutOfMemory,
             false if has("No main class set") || has("Failed to get main class") => Self::NoMainClass,
             false if exception.starts_with("Error: Failed to load class") => Self::MainClassNotFound,
+            false if has("specify Spark Connect jars") => Self::MainClassNotFound,
             _ => Self::Other,
         }
     }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Shape;
+use super::PodRequirements;
 use super::amounts::Amount;
 use super::inventory::Inventory;
 use super::placement::Placement;
@@ -25,7 +25,7 @@ pub struct Catalog {
     pub kinds: Vec<Kind>,
     /// For each placement, whether it allows the node in each row.
     pub allowed: Vec<Vec<bool>>,
-    by_shape: HashMap<Arc<Shape>, usize>,
+    by_shape: HashMap<Arc<PodRequirements>, usize>,
     by_placement: HashMap<Placement, usize>,
 }
 
@@ -34,7 +34,7 @@ fn allows(placement: &Placement, inventory: &Inventory, row: usize) -> bool {
 }
 
 impl Catalog {
-    pub fn kind_of(&mut self, shape: &Arc<Shape>, inventory: &mut Inventory) -> usize {
+    pub fn kind_of(&mut self, shape: &Arc<PodRequirements>, inventory: &mut Inventory) -> usize {
         if let Some(kind) = self.by_shape.get(shape) {
             return *kind;
         }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use tidepool_api::ObjectKey;
 
 use super::amounts::{Amount, Names, PODS, Table};
-use super::{GroupName, Node, shape};
+use super::{GroupName, Node, requirements};
 
 /// A pod that takes room on a node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,7 +32,7 @@ impl BoundPod {
             return None;
         }
         let node = spec.node_name.clone().filter(|node| !node.is_empty())?;
-        let mut requests: Vec<_> = shape::requests(spec, pod.status.as_ref()).into_iter().collect();
+        let mut requests: Vec<_> = requirements::requests(spec, pod.status.as_ref()).into_iter().collect();
         requests.shrink_to_fit();
         Some(Self { node, requests, worker_of })
     }

@@ -17,7 +17,7 @@ mod pass;
 mod placement;
 mod report;
 mod request;
-mod shape;
+mod requirements;
 mod tree;
 
 pub use inventory::BoundPod;
@@ -26,5 +26,5 @@ pub use limit::Limit;
 pub use placement::{Node, Taint, cordoned_since, tolerates_cordon};
 pub use report::QueueReport;
 pub use request::{Bound, Charge, Fit, Grant, GroupGrant, GroupName, GroupRequest, Held, Hold, Request};
-pub use shape::{Shape, requests};
+pub use requirements::{PodRequirements, requests};
 pub use tree::Fault;

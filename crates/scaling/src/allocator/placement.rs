@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use tidepool_api::quantity::Resources;
 
-use super::shape::parse;
+use super::requirements::parse;
 
 /// Taints that say that a node's pods are about to be evicted.
 const DRAINING_TAINTS: [&str; 3] =

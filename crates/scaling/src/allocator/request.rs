@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tidepool_api::quantity::Resources;
 
-use super::{Limit, Shape};
+use super::{Limit, PodRequirements};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -50,7 +50,7 @@ impl fmt::Display for GroupName {
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupRequest {
     pub name: GroupName,
-    pub shape: Arc<Shape>,
+    pub shape: Arc<PodRequirements>,
     pub wanted: u32,
     /// The part of `wanted` that is only headroom. It is withheld first.
     pub headroom: u32,

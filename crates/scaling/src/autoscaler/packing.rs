@@ -149,7 +149,7 @@ pub fn pack(offers: &[Offer], mut supply: Vec<Supply>, requests: &[ExecutorReque
             }
         }
         let mut fitting: Vec<_> =
-            offers.iter().enumerate().filter(|(_, it)| request.fits(&it.worker)).collect();
+            offers.iter().enumerate().filter(|(_, offer)| request.fits(&offer.worker)).collect();
         let best = fitting.iter().map(|(_, offer)| offer.rank).min();
         fitting.retain(|(_, offer)| Some(offer.rank) == best);
         fitting.sort_by_key(|(_, offer)| (request.wastes(&offer.worker), offer.pool));

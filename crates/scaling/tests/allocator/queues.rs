@@ -74,7 +74,7 @@ fn a_broken_queue_freezes_its_clusters_and_stops_nothing() {
 
 #[test]
 fn a_name_that_no_pod_can_request_is_a_fault_that_says_what_to_write() {
-    for (name, cure) in [
+    for (name, hint) in [
         ("requests.cpu", Some("write cpu")),
         ("CPU", Some("write cpu")),
         ("cores", Some("write cpu, memory")),
@@ -90,8 +90,8 @@ fn a_name_that_no_pod_can_request_is_a_fault_that_says_what_to_write() {
         rig.pass();
         let fault = report(&rig, "a").fault.map(|fault| fault.to_string());
         assert_eq!(
-            fault.as_ref().map(|fault| cure.is_some_and(|cure| fault.contains(cure))),
-            cure.map(|_| true),
+            fault.as_ref().map(|fault| hint.is_some_and(|hint| fault.contains(hint))),
+            hint.map(|_| true),
             "{name}: {fault:?}"
         );
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tidepool_api::ObjectKey;
 use tidepool_api::quantity::{Quantity, Resources};
 use tidepool_scaling::allocator::{
-    Charge, Grant, GroupName, GroupRequest, Held, Hold, Ledger, Node, Request, Shape,
+    Charge, Grant, GroupName, GroupRequest, Held, Hold, Ledger, Node, PodRequirements, Request,
 };
 
 pub type Charges = BTreeMap<String, Vec<Charge>>;
@@ -27,7 +27,7 @@ pub fn node(allocatable: &str) -> Option<Node> {
 }
 
 pub fn group(name: &str, requests: &str, wanted: u32) -> GroupRequest {
-    let shape = Arc::new(Shape::requesting(resources(requests)));
+    let shape = Arc::new(PodRequirements::requesting(resources(requests)));
     GroupRequest { name: GroupName::Workers(name.into()), shape, wanted, headroom: 0, workers: Vec::new() }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use tidepool_scaling::allocator::{BoundPod, GroupName, Hold, Limit, Node, Shape};
+use tidepool_scaling::allocator::{BoundPod, GroupName, Hold, Limit, Node, PodRequirements};
 
 use crate::rig::{Rig, group, key, node, resources};
 
@@ -87,7 +87,7 @@ fn grants_follow_a_nodes_labels_and_its_cordon() {
     let container = json!({"name": "spark", "resources": {"requests": {"cpu": "1"}}});
     let spec = json!({"nodeSelector": {"pool": "spot"}, "containers": [container]});
     rig.cluster("a", "default", "", 8);
-    rig.group("a").shape = Arc::new(Shape::of(&serde_json::from_value(spec).unwrap()));
+    rig.group("a").shape = Arc::new(PodRequirements::of(&serde_json::from_value(spec).unwrap()));
     assert_eq!(slots(&mut rig, "a"), 0);
     assert_eq!(rig.grant("a").limit, Some(Limit::NoNode { group: GroupName::Workers("default".into()) }));
 

@@ -46,7 +46,7 @@ impl Profile {
     pub fn memory(&self) -> String {
         let row = |Part { role, jvms, peaks, .. }: &Part| {
             let [asked, kept, resident, python] = [peaks.asked, peaks.kept, peaks.resident, peaks.python]
-                .map(|bytes| units::or_unknown(Some(bytes).filter(|it| *it > 0), units::bytes));
+                .map(|bytes| units::or_unknown(Some(bytes).filter(|bytes| *bytes > 0), units::bytes));
             let setting = units::or_unknown(peaks.fitting_mib(), |mib| match role {
                 Role::Driver => format!("spec.driver.memory: {mib}Mi"),
                 _ => format!("spark.executor.memory: {mib}m"),

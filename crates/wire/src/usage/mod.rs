@@ -101,7 +101,7 @@ impl UsageInterval {
         match self
             .bursts
             .iter_mut()
-            .find(|it| (it.start, &it.application) == (burst.start, &burst.application))
+            .find(|known| (known.start, &known.application) == (burst.start, &burst.application))
         {
             Some(known) => known.join(&burst),
             None if is_full => {}

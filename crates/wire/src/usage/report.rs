@@ -125,7 +125,7 @@ pub fn cells(rows: &BTreeMap<String, Row>) -> impl Iterator<Item = [String; 8]> 
     rows.sort_by(|a, b| total(b.1, 0).total_cmp(&total(a.1, 0)));
     rows.into_iter().map(move |(name, row)| {
         let hours = |seconds: f64| format!("{:.3}", seconds / 3600.0);
-        let [held, idle, service, unknown] = row.map(|it| hours(it[0]));
+        let [held, idle, service, unknown] = row.map(|amounts| hours(amounts[0]));
         let memory = total(row, 1) / f64::from(1 << 30);
         [
             name.clone(),
@@ -173,11 +173,15 @@ pub fn csv(by: &str, rows: &BTreeMap<String, Row>, gaps: &[Gap]) -> anyhow::Resu
     };
     write(text(by), columns.concat(), "unobserved_seconds".into())?;
     for (name, row) in rows {
-        write(text(name), row.as_flattened().iter().map(|it| format!("{it:.1}")).collect(), String::new())?;
+        write(
+            text(name),
+            row.as_flattened().iter().map(|amount| format!("{amount:.1}")).collect(),
+            String::new(),
+        )?;
     }
     for Gap { cluster, unobserved_seconds, unkept_seconds, .. } in gaps {
         if *unobserved_seconds != Some(0) {
-            let seconds = unobserved_seconds.map_or("all".into(), |it| it.to_string());
+            let seconds = unobserved_seconds.map_or("all".into(), |seconds| seconds.to_string());
             write(format!("(unobserved in {cluster})"), vec![String::new(); 12], seconds)?;
         }
         if let Some(seconds @ 1..) = unkept_seconds {

@@ -10,7 +10,7 @@ use std::{
 use crate::{Error, Result};
 
 pub const SOCKET: &str = "daemon.sock";
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_REPLY: u64 = 4096;
 
 /// Has the daemon raise this process's lock limit, and returns the new limit.
@@ -28,7 +28,7 @@ fn ask(folder: &Path) -> io::Result<String> {
     // A socket's path may have 107 bytes at most, and the folder's may be longer.
     let folder = std::fs::File::open(folder)?;
     let mut stream = UnixStream::connect(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(b"memlock\n")?;
     let mut reply = String::new();
     BufReader::new(stream.take(LONGEST_REPLY)).read_line(&mut reply)?;

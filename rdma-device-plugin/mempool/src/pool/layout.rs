@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn impossible_settings_name_their_cure() {
-        for (wanted, cure) in [
+        for (wanted, hint) in [
             (Wanted { block_size: 0, ..PLAIN }, "choose from 1 byte"),
             (Wanted { block_size: usize::MAX, ..PLAIN }, "choose from 1 byte"),
             (Wanted { alignment: 48, ..PLAIN }, "power of two"),
@@ -132,7 +132,7 @@ mod tests {
             (Wanted { thread_cache: Some(257), ..PLAIN }, "256 at most"),
         ] {
             let message = Layout::new(wanted, 2 * MIB, Some(64 * MIB)).unwrap_err().to_string();
-            assert!(message.contains(cure), "{message}");
+            assert!(message.contains(hint), "{message}");
         }
     }
 }

@@ -17,8 +17,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
+use tidepool_api::digest::digest;
 use tidepool_api::reason::{Cause, Reason};
-use tidepool_api::valid::{ValidCluster, digest};
+use tidepool_api::valid::ValidCluster;
+use tidepool_client::pods::PodView;
 use tidepool_common::time::elapsed;
 
 pub use self::record::{Fault, Offer, Record, Stage};
@@ -26,7 +28,6 @@ use super::{DEFAULT_CLAIM, STATEFUL_SET};
 use crate::cluster::action::Action;
 use crate::cluster::facts::Facts;
 use crate::cluster::state::ClusterState;
-use crate::pods::PodView;
 
 /// How long the StatefulSet is held back for a claim that is about to be made.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -158,7 +159,9 @@ impl DefaultClaim {
             return;
         }
         let has_node = pod.node.is_some();
-        let same = earlier.filter(|it| it.pod_uid == pod.uid && it.has_node == has_node && it.stage == stage);
+        let same = earlier.filter(|earlier| {
+            earlier.pod_uid == pod.uid && earlier.has_node == has_node && earlier.stage == stage
+        });
         self.stall =
             same.or_else(|| Some(Stall { pod_uid: pod.uid.clone(), has_node, stage, since: state.now }));
     }
@@ -206,7 +209,7 @@ impl DefaultClaim {
             (Stage::Trying, Some(fault)) => Stage::GivenUp { fault, spec: spec_digest(cluster) },
             (Stage::Proven, Some(_)) => Stage::Discarding,
             (Stage::Discarding, _) if !has_claim => Stage::Trying,
-            // The edit replaces the master anyway, and may be the cure.
+            // The edit replaces the master anyway, and may be the fix.
             (Stage::GivenUp { spec, .. }, _) if spec != spec_digest(cluster) => {
                 return Some(Record::FIRST_TRY);
             }
@@ -246,6 +249,6 @@ fn was_as_slow_without(fault: Fault, state: &ClusterState) -> bool {
 
 /// Changes with every edit that replaces the master, and with `tidepool restart`.
 fn spec_digest(cluster: &ValidCluster) -> u32 {
-    let digest = digest(json!([cluster.master.revision, cluster.lockstep]));
+    let digest = digest(json!([cluster.master.revision, cluster.image_and_auth]));
     u32::from_str_radix(&digest[..8], 16).expect("a digest is hexadecimal")
 }

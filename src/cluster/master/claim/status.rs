@@ -31,9 +31,10 @@ impl DefaultClaim {
             return Some(Reason::NoStorage.because(message));
         }
         // A new leader repeats what the last one found until it has an answer of its own.
-        let earlier = previous.condition(ConditionType::Recoverable.into()).filter(|it| !holds(it));
+        let earlier =
+            previous.condition(ConditionType::Recoverable.into()).filter(|condition| !holds(condition));
         let unknown = "it is not yet known whether the master can have a recovery claim";
-        Some(Reason::NoStorage.because(earlier.map_or(unknown, |it| &it.message)))
+        Some(Reason::NoStorage.because(earlier.map_or(unknown, |condition| &condition.message)))
     }
 
     /// Adds to why the master is not ready how long the claim can be the cause.

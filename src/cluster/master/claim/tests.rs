@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use tidepool_api::reason::Reason;
 use tidepool_api::status::ClusterStatus;
+use tidepool_client::pods::ContainerState;
 use tidepool_scaling::allocator::{Grant, GroupGrant};
 use tidepool_testkit::{merged, stored_cluster, typed};
 
@@ -16,7 +17,6 @@ use crate::cluster::desired::Desired;
 use crate::cluster::master::CLAIM;
 use crate::cluster::observe::Observed;
 use crate::cluster::planner::Planner;
-use crate::pods::ContainerState;
 use crate::runtime::cache::{Children, Dependents, NamedChild};
 use crate::runtime::child::ChildView;
 use crate::spark::Snapshot;
@@ -170,11 +170,11 @@ impl World {
     }
 
     fn apply(&mut self, plan: &Plan) {
-        let builder = self.desired.builder(&plan.lockstep, plan.master, plan.protected);
+        let context = self.desired.build_context(&plan.image_and_auth, plan.master, plan.protected);
         for action in &plan.actions {
             match action {
                 Action::Apply { child, .. } => {
-                    let object = child.manifest(&builder).unwrap().unwrap().object;
+                    let object = child.build(&context).unwrap().unwrap().object;
                     if *child == STATEFUL_SET {
                         self.template = Some(typed(object["spec"]["template"].clone()));
                     }

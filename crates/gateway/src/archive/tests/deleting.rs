@@ -17,7 +17,7 @@ fn hours_ago(hours: u32) -> Timestamp {
 }
 
 fn ended(name: &str, started: Timestamp, seen: Timestamp) -> Run {
-    let end = End { exit_code: Some(1), words: "KeyError".into() };
+    let end = End { exit_code: Some(1), message: "KeyError".into() };
     Run { seen, end: Some(end), ..Run::new(id(name), started) }
 }
 
@@ -103,7 +103,7 @@ async fn a_note_cannot_change_an_exit_code() {
     let archive = open(root.path(), |_| {}).await;
     let run = ended("a", hours_ago(1), hours_ago(1));
     archive.upsert_run(run.clone()).await.unwrap();
-    let success = End { exit_code: Some(0), words: String::new() };
+    let success = End { exit_code: Some(0), message: String::new() };
     archive.upsert_run(Run { end: Some(success), ..run.clone() }).await.unwrap();
     assert_eq!(archive.find(&id("a")).await.unwrap().unwrap().head().end, run.end);
 }

@@ -19,7 +19,7 @@ async fn the_operators_outcome_is_recorded_and_the_output_is_still_called_incomp
     archive.upsert_run(run.clone()).await.unwrap();
     assert!(find(&archive, "job").await.lacks_drivers_end(now));
 
-    let end = End { exit_code: Some(0), words: String::new() };
+    let end = End { exit_code: Some(0), message: String::new() };
     let outcome = Outcome {
         run: run.id.clone(),
         name: "job".into(),

@@ -132,7 +132,7 @@ impl Job {
     async fn note(&mut self, archive: &Archive, now: Timestamp) {
         self.last_note = now;
         let has_end = !self.is_running && self.driver.is_some();
-        let end = has_end.then(|| End { exit_code: Some(0), words: String::new() });
+        let end = has_end.then(|| End { exit_code: Some(0), message: String::new() });
         let application = Run::new(self.application.clone(), now);
         archive
             .upsert_run(Run { driver: self.driver.clone(), end: end.clone(), ..application })

@@ -17,10 +17,9 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 pub use pruned::{Keep, Pruned};
 use serde::de::DeserializeOwned;
+use tidepool_common::backoff::{Backoff, Waits};
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, timeout, timeout_at};
-
-use super::backoff::{Backoff, Waits};
 
 const RETRY: Waits = (Duration::from_millis(250), Duration::from_secs(4));
 /// How long one watch request lasts.

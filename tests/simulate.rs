@@ -9,8 +9,7 @@ const EXAMPLE: &str = "examples/traces/jobs.csv";
 /// What it printed, or else what it complained of.
 fn tidepool(args: &[&str]) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tidepool"));
-    let output =
-        command.args(args).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).output().unwrap();
+    let output = command.args(args).current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
@@ -20,11 +19,8 @@ fn the_manuals_table_and_plot_are_what_the_example_gives() {
     let folder = tempfile::tempdir().unwrap();
     let plot = folder.path().join("plot.svg");
     let table = tidepool(&["simulate", EXAMPLE, "--max", "80", "--plot", plot.to_str().unwrap()]).unwrap();
-    assert!(
-        table.contains("demand") && include_str!("../../../docs/simulate.md").contains(&table),
-        "{table}"
-    );
-    let current = std::fs::read_to_string(plot).unwrap() == include_str!("../../../docs/simulate.svg");
+    assert!(table.contains("demand") && include_str!("../docs/simulate.md").contains(&table), "{table}");
+    let current = std::fs::read_to_string(plot).unwrap() == include_str!("../docs/simulate.svg");
     assert!(current, "run the command at the top of docs/simulate.md");
 }
 
@@ -46,7 +42,7 @@ fn json_lists_the_six_policies_under_a_manifests_settings_unless_a_flag_override
 
 #[test]
 fn a_bad_flag_is_refused_with_its_cure() {
-    for (flag, cure) in [
+    for (flag, hint) in [
         ("--startup=soon", "write it like 30s"),
         ("--startup=1.5s", "whole seconds"),
         ("--window=-1s", "from 0s to 24h"),
@@ -56,7 +52,7 @@ fn a_bad_flag_is_refused_with_its_cure() {
         ("--cluster=examples/job.yaml", "it has 0 Clusters"),
     ] {
         let message = tidepool(&["simulate", EXAMPLE, flag]).unwrap_err();
-        assert!(message.contains(cure), "{flag}: {message}");
+        assert!(message.contains(hint), "{flag}: {message}");
     }
 }
 
@@ -75,7 +71,7 @@ fn bash_completes_the_flags_of_a_verb() {
 fn several_values_give_the_choices_that_no_other_beats() {
     let flags = ["--window", "10s,30s,5m", "--min-free-workers", "0,2", "--startup", "60s"];
     let text = tidepool(&[&["simulate", EXAMPLE], &flags[..]].concat()).unwrap();
-    assert!(include_str!("../../../docs/simulate.md").contains(&text), "docs/simulate.md lacks:\n{text}");
+    assert!(include_str!("../docs/simulate.md").contains(&text), "docs/simulate.md lacks:\n{text}");
     let figures = |flags: &[&str]| {
         let text = tidepool(&[&["simulate", EXAMPLE, "-o=json"], flags].concat()).unwrap();
         let rows: Vec<Value> = serde_json::from_str(&text).unwrap();

@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 
 use self::api::{Shared, World};
 
-const PATIENCE: Duration = Duration::from_secs(100);
+const TIMEOUT: Duration = Duration::from_secs(100);
 const HEARTBEAT: &str = "tidepool.dev/heartbeat";
 
 /// A `submit` whose standard output and standard error go into one pipe, which nobody reads yet.
@@ -57,7 +57,7 @@ impl Submitter {
 
     async fn until(&self, what: &str, holds: impl FnMut(&World) -> bool) {
         let mut world = self.world.subscribe();
-        let held = tokio::time::timeout(PATIENCE, world.wait_for(holds)).await;
+        let held = tokio::time::timeout(TIMEOUT, world.wait_for(holds)).await;
         assert!(held.is_ok(), "waited in vain until {what}");
     }
 
@@ -67,7 +67,7 @@ impl Submitter {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
-        tokio::time::timeout(PATIENCE, is_full).await.expect("it prints the driver's output");
+        tokio::time::timeout(TIMEOUT, is_full).await.expect("it prints the driver's output");
     }
 
     fn signal(&self, signal: Signal) {
@@ -75,7 +75,7 @@ impl Submitter {
     }
 
     async fn exit_code(&mut self) -> Option<i32> {
-        tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("it exits").unwrap().code()
+        tokio::time::timeout(TIMEOUT, self.child.wait()).await.expect("it exits").unwrap().code()
     }
 
     /// Reads the pipe to its end, and returns the exit code too.

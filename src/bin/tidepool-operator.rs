@@ -17,7 +17,7 @@ async fn main() -> ExitCode {
     match tidepool_operator::run(Program::parse().args).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", tidepool_operator::refusal::plain(&error));
+            eprintln!("error: {}", tidepool_client::refusal::plain(&error));
             ExitCode::FAILURE
         }
     }

@@ -40,7 +40,7 @@ pub struct End {
     /// Kubernetes' word for the pod's end, or else the container's.
     pub reason: String,
     /// The exception that ended it, or what Kubernetes says.
-    pub words: String,
+    pub message: String,
     /// What kind of failure its exception shows.
     pub failure: failure::Kind,
     /// It was evicted, deleted or turned away by its node before it ended by itself.
@@ -68,7 +68,7 @@ impl DriverView {
             spec_digest: pod.annotations().get(names::SPEC_DIGEST).cloned(),
             ui_port: ui_port.unwrap_or(names::DRIVER_UI_PORT),
             application: application.cloned().unwrap_or_else(|| pod.name_any()),
-            user: pod.annotations().get(names::USER).map(|it| printable(it, 100)).unwrap_or_default(),
+            user: pod.annotations().get(names::USER).map(|user| printable(user, 100)).unwrap_or_default(),
             is_held: pod.finalizers().iter().any(|finalizer| finalizer == names::OUTCOME_FINALIZER),
             takes_room: !is_over,
             is_stopping: spec.active_deadline_seconds == Some(1),
@@ -78,7 +78,8 @@ impl DriverView {
 }
 
 fn end(pod: &Pod, status: &PodStatus, is_over: bool) -> Option<End> {
-    let spark = status.container_statuses.iter().flatten().find(|it| it.name == names::CONTAINER);
+    let spark =
+        status.container_statuses.iter().flatten().find(|container| container.name == names::CONTAINER);
     let ended = spark.and_then(|spark| spark.state.as_ref()?.terminated.as_ref());
     // The kubelet makes up an exit code for a container that it cannot find.
     let ended = ended.filter(|ended| ended.reason.as_deref() != Some("ContainerStatusUnknown"));
@@ -88,12 +89,16 @@ fn end(pod: &Pod, status: &PodStatus, is_over: bool) -> Option<End> {
     let at = ended.and_then(|ended| Some(ended.finished_at.as_ref()?.0));
     let grace = Duration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or(0).unsigned_abs());
     let deleted = pod.metadata.deletion_timestamp.as_ref().and_then(|time| time.0.checked_sub(grace).ok());
-    let disruption =
-        status.conditions.iter().flatten().find(|it| it.type_ == "DisruptionTarget" && it.status == "True");
-    let disrupted =
-        disruption.map(|it| it.last_transition_time.as_ref().map_or(Timestamp::MIN, |time| time.0));
+    let disruption = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|condition| condition.type_ == "DisruptionTarget" && condition.status == "True");
+    let disrupted = disruption
+        .map(|condition| condition.last_transition_time.as_ref().map_or(Timestamp::MIN, |time| time.0));
     // The kubelet reports its own evictions only once the containers have ended.
-    let by_kubelet = disruption.is_some_and(|it| it.reason.as_deref() == Some("TerminationByKubelet"));
+    let by_kubelet =
+        disruption.is_some_and(|condition| condition.reason.as_deref() == Some("TerminationByKubelet"));
     let was_turned_away =
         status.reason.as_deref().is_some_and(|reason| !["Evicted", "DeadlineExceeded"].contains(&reason));
     let was_interrupted = by_kubelet
@@ -101,16 +106,16 @@ fn end(pod: &Pod, status: &PodStatus, is_over: bool) -> Option<End> {
         || (ended.is_none() && was_turned_away);
     let failure =
         ended.and_then(|ended| ended.message.as_deref()).map(Failure::from_message).unwrap_or_default();
-    let words = status.message.clone().filter(|_| status.reason.as_deref() != Some("DeadlineExceeded"));
+    let message = status.message.clone().filter(|_| status.reason.as_deref() != Some("DeadlineExceeded"));
     let is_bound = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
-    let disruption = words.as_ref().or(disruption.and_then(|it| it.message.as_ref()));
+    let disruption = message.as_ref().or(disruption.and_then(|condition| condition.message.as_ref()));
     Some(End {
         may_have_run: is_bound && (ended.is_some() || spark.is_some_and(has_run) || !is_from_kubelet(status)),
         disruption: printable(disruption.map_or("", |text| text.trim()), 400),
         exit_code: ended.map(|ended| ended.exit_code),
         at,
         reason: status.reason.clone().or(ended.and_then(|ended| ended.reason.clone())).unwrap_or_default(),
-        words: printable(&words.unwrap_or(failure.exception), 700),
+        message: printable(&message.unwrap_or(failure.exception), 700),
         failure: failure.kind,
         was_interrupted,
     })

@@ -131,8 +131,8 @@ async fn main_path_a_failed_job_can_be_read_after_it_its_workers_and_its_cluster
 #[ignore = "needs the sandbox"]
 async fn a_driver_of_ones_own_and_a_connect_server_are_kept_once_history_is_turned_on() -> Result<()> {
     let spec = json!({"workerGroups": [merged(cluster(json!({}))?["spec"]["workerGroups"][0].take(), json!({"min": 1}))]});
-    crate::with_doors("others", spec, async |doors| {
-        let (namespace, name) = (doors.namespace, crate::CLUSTER);
+    crate::with_notebook("others", spec, async |notebook| {
+        let (namespace, name) = (notebook.namespace, crate::CLUSTER);
         let before = namespace.settled_workers(name, 1).await?.remove(0).metadata.uid;
         namespace.provide_volume().await?;
         namespace.edit_cluster(name, json!({"history": {}})).await?;
@@ -147,8 +147,8 @@ async fn a_driver_of_ones_own_and_a_connect_server_are_kept_once_history_is_turn
         }
         ensure!(namespace.finished_pod("own", 180).await?.0, "the driver failed");
         namespace.kubectl(&["delete", "pod", "own"]).await?;
-        doors.expect("total(session())", json!(4950)).await?;
-        doors.sleeps().await?;
+        notebook.expect("total(session())", json!(4950)).await?;
+        notebook.sleeps().await?;
 
         let ui = namespace.service_ip("shared-ui").await?;
         for (run, line, outcome) in

@@ -7,12 +7,12 @@ use kube::{Api, Resource};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tidepool_api::{ObjectKey, names};
+use tidepool_client::pods::{PodView, Stop};
 use tokio::sync::Semaphore;
 
 use super::cache::{Cache, Managed, NamedChild, Object};
 use super::child::{ChildView, Kind, Manifest};
 use super::kubernetes::{Error, Kubernetes, applying, creating, patching};
-use crate::pods::{PodView, Stop};
 
 /// A new leader reads every child once, and must not open a connection for each object of a large fleet.
 static CHILD_READS: Semaphore = Semaphore::const_new(32);
@@ -50,14 +50,14 @@ impl From<Error> for Outcome {
     }
 }
 
-pub struct Owner<'a, K> {
+pub struct Writer<'a, K> {
     pub kubernetes: &'a Kubernetes,
     pub cache: &'a Cache<K>,
     pub key: &'a ObjectKey,
     pub metadata: &'a ObjectMeta,
 }
 
-impl<K: Managed> Owner<'_, K> {
+impl<K: Managed> Writer<'_, K> {
     fn objects(&self) -> Api<Object<K>> {
         self.kubernetes.typed(&self.key.namespace)
     }
@@ -257,7 +257,12 @@ impl<K: Managed> Owner<'_, K> {
         let Some(reply) = self.unless_gone(&pod.uid, reply)? else { return Ok(Outcome::Outdated) };
         let lingers = |left: &Pod| {
             left.metadata.deletion_grace_period_seconds.is_some_and(|grace| grace > 0)
-                || left.metadata.finalizers.iter().flatten().any(|it| it == names::OUTCOME_FINALIZER)
+                || left
+                    .metadata
+                    .finalizers
+                    .iter()
+                    .flatten()
+                    .any(|finalizer| finalizer == names::OUTCOME_FINALIZER)
         };
         match reply.left().filter(lingers) {
             Some(terminating) => self.cache.wrote_pod(self.key, PodView::from(&terminating)),

@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use crate::browser::Browser;
-use crate::{CLUSTER, Doors};
+use crate::{CLUSTER, Notebook};
 
 const SECRET: &str = "ZQZQ";
 const NAME: &str = "<b>x</b> & co";
@@ -39,8 +39,8 @@ pub async fn fetch(method: &str, url: &str) -> Result<(u16, String)> {
     Ok((body.split_off(body.len() - 3).parse()?, body))
 }
 
-pub async fn are_read_and_change_nothing(doors: &Doors<'_>) -> Result<()> {
-    let (namespace, service) = (doors.namespace, doors.namespace.service_ip("shared-ui").await?);
+pub async fn are_read_and_change_nothing(notebook: &Notebook<'_>) -> Result<()> {
+    let (namespace, service) = (notebook.namespace, notebook.namespace.service_ip("shared-ui").await?);
     let mut forward = cluster_tool(paths::tidepool())?;
     let mut forward = forward
         .args(["ui", CLUSTER, "-n", &namespace.name])
@@ -81,7 +81,7 @@ pub async fn are_read_and_change_nothing(doors: &Doors<'_>) -> Result<()> {
     browser.quit().await?;
     toured?;
     namespace.note("the pages have been read");
-    nothing_else_passes(doors, &format!("http://{service}")).await
+    nothing_else_passes(notebook, &format!("http://{service}")).await
 }
 
 /// Leaves its screenshots in the target directory.
@@ -116,8 +116,8 @@ async fn tour(browser: &Browser, first: &str) -> Result<()> {
     Ok(())
 }
 
-async fn nothing_else_passes(doors: &Doors<'_>, gateway: &str) -> Result<()> {
-    let before = doors.namespace.master_state(CLUSTER).await?;
+async fn nothing_else_passes(notebook: &Notebook<'_>, gateway: &str) -> Result<()> {
+    let before = notebook.namespace.master_state(CLUSTER).await?;
     let text = |value: &Value| value.as_str().map(String::from).context("the master does not say");
     let busy = before["workers"]
         .as_array()
@@ -127,7 +127,7 @@ async fn nothing_else_passes(doors: &Doors<'_>, gateway: &str) -> Result<()> {
         .context("none is busy")?;
     let (app, worker, host) =
         (text(&before["activeapps"][0]["id"])?, text(&busy["id"])?, text(&busy["host"])?);
-    let master = doors.namespace.service_ip("shared-master").await?;
+    let master = notebook.namespace.service_ip("shared-master").await?;
     let its =
         tidepool_e2e::http::get_json(&format!("{master}:8080"), &format!("/proxy/{worker}/json/")).await?;
     let log = format!("appId={app}&executorId={}&logType=stderr", its["executors"][0]["id"]);
@@ -197,7 +197,7 @@ async fn nothing_else_passes(doors: &Doors<'_>, gateway: &str) -> Result<()> {
         .await?;
     }
     ensure!(bait.accept().is_err(), "the gateway dialled {chosen}");
-    let after = doors.namespace.master_state(CLUSTER).await?;
+    let after = notebook.namespace.master_state(CLUSTER).await?;
     let is_alive = |it: &Value| it["id"] == worker && it["state"] == "ALIVE";
     ensure!(after["workers"].as_array().is_some_and(|all| all.iter().any(is_alive)), "{after}");
     ensure!(after["activeapps"][0]["id"] == app && after["activedrivers"] == json!([]), "{after}");

@@ -10,12 +10,12 @@ use super::placement::Placement;
 
 /// All that decides whether a worker fits a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Shape {
+pub struct PodRequirements {
     pub(super) requests: Resources,
     pub(super) placement: Placement,
 }
 
-impl Shape {
+impl PodRequirements {
     pub fn of(spec: &PodSpec) -> Self {
         Self { requests: requests(spec, None), placement: Placement::of(spec) }
     }
@@ -126,7 +126,11 @@ mod tests {
             (json!({"containers": one, "resources": {"requests": {"cpu": "5"}}}), 5000),
             (json!({"containers": one, "resources": {"limits": {"cpu": "5"}}}), 1000),
         ] {
-            assert_eq!(Shape::of(&from_value(spec.clone()).unwrap()).requests["cpu"], millis, "{spec}");
+            assert_eq!(
+                PodRequirements::of(&from_value(spec.clone()).unwrap()).requests["cpu"],
+                millis,
+                "{spec}"
+            );
         }
     }
 

@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use tidepool_api::ObjectKey;
 use tidepool_api::application::ValidApplication;
 use tidepool_api::reason::Explanation;
-use tidepool_api::valid::Lockstep;
+use tidepool_api::valid::ImageAndAuth;
+use tidepool_client::pods::StopCause;
 use tidepool_common::lock;
 use tokio::sync::Notify;
 
 use crate::cluster::desired::Desired;
-use crate::pods::StopCause;
 
 /// One attempt of an Application, from when it could start until its driver has ended.
 #[derive(Debug)]
@@ -70,7 +70,7 @@ pub struct ScheduledDemand {
 }
 
 /// What a driver is built from.
-pub type DriverContext = (Arc<Desired>, Lockstep);
+pub type DriverContext = (Arc<Desired>, ImageAndAuth);
 
 #[derive(Default)]
 pub struct AdmissionQueue(Mutex<BTreeMap<ObjectKey, Line>>);
@@ -102,7 +102,8 @@ impl AdmissionQueue {
         let mut lines = lock(&self.0);
         let line = lines.entry(cluster.clone()).or_default();
         let before = line.places.remove(&claim.pod);
-        let generation = |claim: &DriverRequest| claim.application.as_ref().map(|it| it.generation);
+        let generation =
+            |claim: &DriverRequest| claim.application.as_ref().map(|application| application.generation);
         let is_same = before.as_ref().is_some_and(|before| generation(&before.claim) == generation(&claim));
         line.cluster.iter().filter(|_| !is_same).for_each(|cluster| cluster.notify_one());
         let answer = before.and_then(|before| before.answer);
@@ -141,8 +142,9 @@ impl AdmissionQueue {
         let mut lines = lock(&self.0);
         let line = lines.entry(cluster.clone()).or_default();
         line.cluster = Some(wake.clone());
-        let is_admitted =
-            |it: &Place| it.claim.has_pod || matches!(it.answer, Some(Answer::Admitted | Answer::Running(_)));
+        let is_admitted = |place: &Place| {
+            place.claim.has_pod || matches!(place.answer, Some(Answer::Admitted | Answer::Running(_)))
+        };
         let mut claims: Vec<_> =
             line.places.values().map(|place| (place.claim.clone(), is_admitted(place))).collect();
         claims.sort_by_key(|(claim, _)| claim.order);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::ResourceExt;
 use tidepool_api::reason::WorkerState;
-use tidepool_api::valid::Lockstep;
+use tidepool_api::valid::ImageAndAuth;
 use tidepool_api::{names, spark_conf};
 use tidepool_common::text::printable;
 use tidepool_scaling::allocator;
@@ -53,7 +53,7 @@ pub struct PodView {
     /// The same for the agent's container. It is `Waiting` in a running pod that has none.
     pub agent: ContainerState,
     pub revision: String,
-    pub lockstep: Option<Lockstep>,
+    pub image_and_auth: Option<ImageAndAuth>,
     /// What we last wrote on it.
     pub state: Option<WorkerState>,
     pub protected: bool,
@@ -106,9 +106,9 @@ impl From<&Pod> for PodView {
         let recovery_volume = volumes.find(|volume| volume.name == RECOVERY_VOLUME);
         let recovery_claim = recovery_volume.and_then(|volume| volume.persistent_volume_claim.as_ref());
         let mut variables = spec.and_then(spark).into_iter().flat_map(|spark| &spark.env).flatten();
-        let options = variables
-            .clone()
-            .flat_map(|it| spark_conf::in_variable(&it.name, it.value.as_deref().unwrap_or("")));
+        let options = variables.clone().flat_map(|variable| {
+            spark_conf::in_variable(&variable.name, variable.value.as_deref().unwrap_or(""))
+        });
         let options: Vec<_> = options.collect();
         let setting = |key: &str| {
             let option = options.iter().rfind(|(name, _)| *name == key).map(|(_, value)| *value);
@@ -121,12 +121,18 @@ impl From<&Pod> for PodView {
             None => group.is_some().then_some(Role::Worker),
         };
         let main = if role == Some(Role::Gateway) { names::GATEWAY } else { names::CONTAINER };
-        let state = status.iter().flat_map(|it| &it.container_statuses).flatten().find(|it| it.name == main);
+        let state = status
+            .iter()
+            .flat_map(|status| &status.container_statuses)
+            .flatten()
+            .find(|container| container.name == main);
         let passed = annotation(names::PASSED).into_iter().flat_map(|keys| keys.split(','));
         Self {
-            started: state.and_then(|it| Some(it.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0)),
-            has_restarted: state.is_some_and(|it| it.restart_count > 0),
-            ended: state.and_then(|it| Some(it.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0)),
+            started: state
+                .and_then(|state| Some(state.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0)),
+            has_restarted: state.is_some_and(|state| state.restart_count > 0),
+            ended: state
+                .and_then(|state| Some(state.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0)),
             passed: passed.filter_map(|key| Some((key.into(), pod.labels().get(key)?.clone()))).collect(),
             name: pod.name_any(),
             uid: pod.uid().unwrap_or_default(),
@@ -142,7 +148,7 @@ impl From<&Pod> for PodView {
             container: status.map_or(ContainerState::Waiting, |status| container(status, main)),
             agent: status.map_or(ContainerState::Waiting, |status| container(status, names::AGENT)),
             revision: annotation(names::REVISION).cloned().unwrap_or_default(),
-            lockstep: annotation(names::LOCKSTEP).and_then(|text| serde_json::from_str(text).ok()),
+            image_and_auth: annotation(names::LOCKSTEP).and_then(|text| serde_json::from_str(text).ok()),
             state: annotation(names::STATE).and_then(|text| text.parse().ok()),
             protected: pod.labels().contains_key(names::PROTECTED),
             evictable: annotation(names::SAFE_TO_EVICT).and_then(|text| text.parse().ok()),

@@ -6,9 +6,9 @@ use tidepool_e2e::command::run;
 use tidepool_e2e::wait;
 
 use crate::connections::Network;
-use crate::{CLUSTER, Doors, GATEWAY, SERVER, pages, with_doors};
+use crate::{CLUSTER, GATEWAY, Notebook, SERVER, pages, with_notebook};
 
-impl Doors<'_> {
+impl Notebook<'_> {
     /// Leaves a session `spark` with these options, whose workers have come and gone.
     async fn a_view_outlives_its_workers(&self, options: &str) -> Result<()> {
         self.run(&format!("spark = session({options:?})")).await?;
@@ -36,26 +36,26 @@ async fn main_path_a_call_wakes_the_server_whose_pages_can_be_read_and_which_sle
     // Spark gives a lone core to the older job every time.
     let two =
         json!({"spark.dynamicAllocation.maxExecutors": 2, "spark.dynamicAllocation.initialExecutors": 2});
-    with_doors(
-        "doors",
+    with_notebook(
+        "gateway",
         json!({"connect": {"sparkConf": tidepool_testkit::merged(pages::secret_settings(), two)}}),
-        async |doors| {
+        async |notebook| {
             let (namespace, status) =
-                (doors.namespace, doors.namespace.cluster(CLUSTER).await?["status"].take());
+                (notebook.namespace, notebook.namespace.cluster(CLUSTER).await?["status"].take());
             ensure!(
                 status["connectUrl"] == format!("sc://shared-connect.{}.svc:15002", namespace.name),
                 "{status}"
             );
             ensure!(status["uiUrl"] == format!("http://shared-ui.{}.svc", namespace.name), "{status}");
-            doors.expect("channel = grpc.insecure_channel(TARGET)\nprobe(channel)", json!("0801")).await?;
-            doors.stays_asleep().await?;
+            notebook.expect("channel = grpc.insecure_channel(TARGET)\nprobe(channel)", json!("0801")).await?;
+            notebook.stays_asleep().await?;
 
-            doors.run("spark = session()").await?;
-            doors.start_long_query(2000).await?;
-            doors.expect("[total(session()), job.done()]", json!([4950, false])).await?;
+            notebook.run("spark = session()").await?;
+            notebook.start_long_query(2000).await?;
+            notebook.expect("[total(session()), job.done()]", json!([4950, false])).await?;
             namespace.note("a short query has passed a long one");
-            pages::are_read_and_change_nothing(doors).await?;
-            doors.expect("job.done()", json!(false)).await?;
+            pages::are_read_and_change_nothing(notebook).await?;
+            notebook.expect("job.done()", json!(false)).await?;
 
             let network = Network::read(namespace).await?;
             let calls = network.admitted_calls(namespace).await?;
@@ -83,14 +83,14 @@ async fn main_path_a_call_wakes_the_server_whose_pages_can_be_read_and_which_sle
                 evicted.err().context("the server can be evicted")?.to_string().contains("disruption budget")
             );
 
-            doors.run("spark.interruptAll()").await?;
+            notebook.run("spark.interruptAll()").await?;
             wait::until("the server to sleep, though it is probed", 180, async || {
-                doors.run("probe(channel)").await?;
-                Ok(doors.uid(SERVER).await?.is_none())
+                notebook.run("probe(channel)").await?;
+                Ok(notebook.uid(SERVER).await?.is_none())
             })
             .await?;
             namespace.settled_workers(CLUSTER, 0).await?;
-            doors.stays_asleep().await
+            notebook.stays_asleep().await
         },
     )
     .await
@@ -99,24 +99,24 @@ async fn main_path_a_call_wakes_the_server_whose_pages_can_be_read_and_which_sle
 #[tokio::test]
 #[ignore = "needs the sandbox"]
 async fn a_view_outlives_its_workers_and_a_new_session_wakes_the_next_server() -> Result<()> {
-    with_doors("plain", json!({}), async |doors| {
-        doors.a_view_outlives_its_workers("").await?;
-        doors.a_new_session_wakes_it_again("").await?;
+    with_notebook("plain", json!({}), async |notebook| {
+        notebook.a_view_outlives_its_workers("").await?;
+        notebook.a_new_session_wakes_it_again("").await?;
 
         // A server that is asked to make way does not wait for its sessions to end, but it waits for a stream.
-        doors.namespace.edit_cluster(CLUSTER, json!({"connect": {"idleTimeout": "1h"}})).await?;
-        doors.sleeps().await?;
+        notebook.namespace.edit_cluster(CLUSTER, json!({"connect": {"idleTimeout": "1h"}})).await?;
+        notebook.sleeps().await?;
         // With no data it runs no job, and no call is in flight for it.
-        doors.run("spark = session()").await?;
-        doors
+        notebook.run("spark = session()").await?;
+        notebook
             .run("query = spark.readStream.text('/opt/spark/work-dir').writeStream.format('noop').start()")
             .await?;
-        let server = doors.uid(SERVER).await?;
-        doors.namespace.edit_cluster(CLUSTER, json!({"connect": {"memory": "900Mi"}})).await?;
-        wait::throughout("a stream keeps its server", 75, async || Ok(doors.uid(SERVER).await? == server))
+        let server = notebook.uid(SERVER).await?;
+        notebook.namespace.edit_cluster(CLUSTER, json!({"connect": {"memory": "900Mi"}})).await?;
+        wait::throughout("a stream keeps its server", 75, async || Ok(notebook.uid(SERVER).await? == server))
             .await?;
-        doors.run("query.stop()").await?;
-        doors.sleeps().await
+        notebook.run("query.stop()").await?;
+        notebook.sleeps().await
     })
     .await
 }
@@ -126,27 +126,27 @@ async fn a_view_outlives_its_workers_and_a_new_session_wakes_the_next_server() -
 async fn the_same_goes_with_a_token_over_tls_and_nothing_wakes_without() -> Result<()> {
     let secrets =
         json!({"tokenSecretRef": {"name": "token", "key": "the.token"}, "tlsSecretRef": {"name": "tls"}});
-    with_doors("token", json!({"connect": secrets}), async |doors| {
-        let namespace = doors.namespace;
-        ensure!(doors.is("BadSecret").await?.contains("tokenSecretRef"));
+    with_notebook("token", json!({"connect": secrets}), async |notebook| {
+        let namespace = notebook.namespace;
+        ensure!(notebook.is("BadSecret").await?.contains("tokenSecretRef"));
         let folder = tempfile::tempdir()?;
         let [key, certificate] = ["key", "crt"].map(|name| folder.path().join(name).display().to_string());
         let request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=DNS:shared-connect -keyout";
         run("openssl", &[Vec::from_iter(request.split(' ')), vec![&key, "-out", &certificate]].concat()).await?;
         namespace.kubectl(&["create", "secret", "tls", "tls", "--key", &key, "--cert", &certificate]).await?;
         namespace.kubectl(&["create", "secret", "generic", "token", "--from-literal=the.token=s3cret\r\n"]).await?;
-        doors.is("Asleep").await?;
+        notebook.is("Asleep").await?;
         let root = json!(std::fs::read_to_string(certificate)?);
-        doors.run(&format!("import pathlib; pathlib.Path('/tmp/root').write_text({root})")).await?;
-        doors.run("os.environ['GRPC_DEFAULT_SSL_ROOTS_FILE_PATH'] = '/tmp/root'").await?;
+        notebook.run(&format!("import pathlib; pathlib.Path('/tmp/root').write_text({root})")).await?;
+        notebook.run("os.environ['GRPC_DEFAULT_SSL_ROOTS_FILE_PATH'] = '/tmp/root'").await?;
         for options in [";use_ssl=true", ";token=wrong"] {
-            doors.refuses(&format!("total(session({options:?}))"), "the token is wrong or missing").await?;
+            notebook.refuses(&format!("total(session({options:?}))"), "the token is wrong or missing").await?;
         }
-        doors.stays_asleep().await?;
+        notebook.stays_asleep().await?;
 
-        doors.a_view_outlives_its_workers(";token=s3cret").await?;
-        doors.refuses("total(session(address='sc://shared-connect-server:15002'))", "UNAUTHENTICATED").await?;
-        doors.a_new_session_wakes_it_again(";token=s3cret").await
+        notebook.a_view_outlives_its_workers(";token=s3cret").await?;
+        notebook.refuses("total(session(address='sc://shared-connect-server:15002'))", "UNAUTHENTICATED").await?;
+        notebook.a_new_session_wakes_it_again(";token=s3cret").await
     })
     .await
 }

@@ -22,13 +22,17 @@ const SERVER: &str = "shared-connect";
 const GATEWAY: &str = "shared-gateway-0";
 const IDLE_SECONDS: u64 = 30;
 
-struct Doors<'a> {
+struct Notebook<'a> {
     namespace: &'a Namespace,
     client: Driver,
 }
 
 /// Runs `test` beside the notebook example, with `spec` merged over its Cluster's.
-async fn with_doors(name: &str, spec: Value, test: impl AsyncFnOnce(&Doors) -> Result<()>) -> Result<()> {
+async fn with_notebook(
+    name: &str,
+    spec: Value,
+    test: impl AsyncFnOnce(&Notebook) -> Result<()>,
+) -> Result<()> {
     Chart::install(json!({})).await?;
     Namespace::scope(name, async |namespace| {
         let quick = json!({
@@ -39,16 +43,16 @@ async fn with_doors(name: &str, spec: Value, test: impl AsyncFnOnce(&Doors) -> R
         });
         let cluster = merged(example::small_cluster("notebook/cluster.yaml")?, json!({"spec": quick}));
         namespace.apply(merged(cluster, json!({"spec": spec}))).await?;
-        let doors = Doors { namespace, client: Driver::start_client(namespace).await? };
-        doors.run(include_str!("client.py")).await?;
+        let notebook = Notebook { namespace, client: Driver::start_client(namespace).await? };
+        notebook.run(include_str!("client.py")).await?;
         namespace.cluster_is(CLUSTER, "Ready").await?;
         namespace.cluster_is(CLUSTER, "Gateway").await?;
-        test(&doors).await
+        test(&notebook).await
     })
     .await
 }
 
-impl Doors<'_> {
+impl Notebook<'_> {
     async fn eval<T: DeserializeOwned>(&self, code: &str) -> Result<T> {
         self.client.eval(code).await
     }

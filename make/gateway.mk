@@ -1,18 +1,18 @@
 # Spark Connect, the UI and the archive, with PyPI's client, Chromium, nginx and SeaweedFS.
 APT_PACKAGES += chromium chromium-driver curl time
-E2E_TARGETS += e2e-doors-main
-SLOW_TARGETS += e2e-doors
+E2E_TARGETS += e2e-gateway-main
+SLOW_TARGETS += e2e-gateway
 BENCH_TARGETS += bench-connect bench-history
 
-DOORS := sandbox $(CACHE)/connect-client/.done
+GATEWAY_NEEDS := sandbox $(CACHE)/connect-client/.done
 
-e2e-doors-main: $(DOORS) images $(CACHE)/nginx/.done
-	$(call e2e-test,doors,,main_path)
+e2e-gateway-main: $(GATEWAY_NEEDS) images $(CACHE)/nginx/.done
+	$(call e2e-test,gateway,,main_path)
 
-e2e-doors: $(DOORS) images $(CACHE)/nginx/.done $(CACHE)/seaweedfs/.done $(CACHE)/images/spark-4.0.1.tar ## Connect, the UI and the archive through every fault, or ONLY those so named (root, slow)
-	$(call e2e-test,doors,,$(ONLY))
+e2e-gateway: $(GATEWAY_NEEDS) images $(CACHE)/nginx/.done $(CACHE)/seaweedfs/.done $(CACHE)/images/spark-4.0.1.tar ## Connect, the UI and the archive through every fault, or ONLY those so named (root, slow)
+	$(call e2e-test,gateway,,$(ONLY))
 
-bench-connect: $(DOORS) release-images ## Connect through the gateway and without it (root)
+bench-connect: $(GATEWAY_NEEDS) release-images ## Connect through the gateway and without it (root)
 	$(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench connect
 
 bench-history: sandbox release-images ## A job with history and without, 10,000 runs, and a log of 1 GB (root)
