@@ -2,6 +2,8 @@
 //!
 //! Spark escapes the names that users choose, so text with a `<` in it is always Spark's own.
 
+use memchr::memmem;
+
 use super::Unexpected;
 use super::exit::Exit;
 
@@ -46,16 +48,16 @@ const UNEXPECTED: Unexpected = Unexpected("a Spark master's page for an applicat
 
 impl Page {
     pub fn parse(reply: &[u8]) -> Result<Self, Unexpected> {
-        Self::read(&String::from_utf8_lossy(reply)).ok_or(UNEXPECTED)
+        str::from_utf8(reply).ok().and_then(Self::read).ok_or(UNEXPECTED)
     }
 
     fn read(html: &str) -> Option<Self> {
-        let (_, html) = html.split_once("<strong>Cores:")?;
+        let (_, html) = split_at(html, "<strong>Cores:")?;
         let (core_cap, cores_granted) = allowance(html)?;
-        let (_, html) = html.split_once("<strong>Executor Limit:")?;
+        let (_, html) = split_at(html, "<strong>Executor Limit:")?;
         let (executor_limit, executors_granted) = allowance(html)?;
         let (html, _) = html.rsplit_once("</html>")?;
-        let (current, removed) = html.split_once("<a>Removed Executors").unwrap_or((html, ""));
+        let (current, removed) = split_at(html, "<a>Removed Executors").unwrap_or((html, ""));
         let mut executors = rows(current)?;
         executors.extend(rows(removed)?.into_iter().map(|row| Executor { is_removed: true, ..row }));
         executors.sort_by_key(|row| row.id);
@@ -90,12 +92,12 @@ fn allowance(html: &str) -> Option<(Option<u32>, u32)> {
 }
 
 fn rows(html: &str) -> Option<Vec<Executor>> {
-    let body = html.split_once("<tbody>").map_or("", |(_, body)| body);
-    body.split("<tr>").skip(1).map(row).collect()
+    let body = split_at(html, "<tbody>").map_or("", |(_, body)| body);
+    each_after(body, "<tr>").map(row).collect()
 }
 
 fn row(html: &str) -> Option<Executor> {
-    let cells = html.split("<td>").skip(1).map(|cell| cell.split_once("</td>").map(|(text, _)| text.trim()));
+    let cells = each_after(html, "<td>").map(|cell| split_at(cell, "</td>").map(|(text, _)| text.trim()));
     let cells: Vec<_> = cells.collect::<Option<_>>()?;
     let [id, link, cores, _memory, more @ .., state, _logs] = &cells[..] else { return None };
     Some(Executor {
@@ -112,5 +114,20 @@ fn row(html: &str) -> Option<Executor> {
             _ => State::Granted,
         },
         is_removed: false,
+    })
+}
+
+/// As `str::split_once`, which is several times slower. Every application's page is read every second.
+fn split_at<'a>(html: &'a str, marker: &str) -> Option<(&'a str, &'a str)> {
+    let at = memmem::find(html.as_bytes(), marker.as_bytes())?;
+    Some((&html[..at], &html[at + marker.len()..]))
+}
+
+/// The text from each `marker` to the next one, or to the end.
+fn each_after<'a>(html: &'a str, marker: &'a str) -> impl Iterator<Item = &'a str> {
+    let mut starts = memmem::find_iter(html.as_bytes(), marker).peekable();
+    std::iter::from_fn(move || {
+        let start = starts.next()? + marker.len();
+        Some(&html[start..starts.peek().copied().unwrap_or(html.len())])
     })
 }

@@ -9,13 +9,17 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Bytes, Incoming};
-use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper::client::conn::http1::{self, SendRequest};
 use hyper::http::request::Builder;
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
+
+/// A connection keeps its buffer between requests, and the operator has a connection to every master. Unbounded, each
+/// buffer would grow to the size of a master's reply.
+const BUFFER_LIMIT: usize = 32 << 10;
 
 #[derive(Clone)]
 pub enum Route {
@@ -139,7 +143,8 @@ pub fn successful(reply: Response<Bytes>) -> Result<Bytes, Error> {
 }
 
 async fn speak(stream: impl Stream + 'static) -> Result<Open, Error> {
-    let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(unreachable)?;
+    let handshake = http1::Builder::new().max_buf_size(BUFFER_LIMIT).handshake(TokioIo::new(stream));
+    let (sender, connection) = handshake.await.map_err(unreachable)?;
     let mut driver = JoinSet::new();
     driver.spawn(connection);
     Ok(Open { sender, _driver: driver })
