@@ -159,3 +159,21 @@ fn executors_on_the_host_network_may_call_their_driver() {
         json!({"networkPolicy": {"clients": [{"ipBlock": {"cidr": "10.0.0.0/16"}}]}})
     )));
 }
+
+#[test]
+fn no_shell_decides_anything_before_the_launcher_takes_over() {
+    let desired = cluster(json!({"workerGroups": [{"name": "g", "max": 2, "mempool": "1Gi"}]}));
+    let master = json!(master::template(&build_context(&desired)).unwrap());
+    for pod in [master, worker(&desired), driver(&desired, "a", json!({}))] {
+        let containers = ["initContainers", "containers"].map(|list| pod["spec"][list].as_array());
+        for container in containers.into_iter().flatten().flatten() {
+            let command: Vec<String> = typed(container["command"].clone());
+            if command[0] == tidepool_launcher::plan::PROGRAM_IN_IMAGE {
+                continue;
+            }
+            let (before, _) = command[2].split_once("/launcher' run ").expect("it hands over");
+            let decides = |word: &&str| ["if", "case", "for", "while", "until", "&&", "||"].contains(word);
+            assert_eq!(before.split_whitespace().find(decides), None, "{before}");
+        }
+    }
+}
