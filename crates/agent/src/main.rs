@@ -1,4 +1,4 @@
-//! `tidepool agent` linked alone, for its pods: most of what a process has resident is its own program.
+//! The agent's program. It links nothing of the operator, since most of what a process has resident is its own code.
 
 use std::process::ExitCode;
 

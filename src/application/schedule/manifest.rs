@@ -23,8 +23,8 @@ pub fn name_of_successor(parent: &Application, outdated: &str) -> String {
 pub fn run(parent: &Application, name: &str) -> Application {
     let parent_name = parent.name_any();
     let mut run = Application::new(name, spec(parent));
-    let writer = drivers::owner(&parent_name, &parent.uid().unwrap_or_default());
-    run.metadata.owner_references = Some(vec![writer]);
+    let owner = drivers::owner(&parent_name, &parent.uid().unwrap_or_default());
+    run.metadata.owner_references = Some(vec![owner]);
 
     let mut labels = parent.labels().clone();
     labels.retain(|key, _| !key.starts_with(names::PREFIX) && !gitops::is_ownership_label(key));
