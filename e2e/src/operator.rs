@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tokio::process::Child;
+use tokio::sync::Mutex;
 
 use crate::command::{cluster_tool, helm, kubectl, output};
 use crate::sandbox::State;
@@ -47,6 +48,9 @@ impl Chart {
         chart: &Path,
         values: Value,
     ) -> Result<()> {
+        // Helm refuses a release on which another Helm is at work.
+        static HELM: Mutex<()> = Mutex::const_new(());
+        let _turn = HELM.lock().await;
         let (repository, tag) = TIDEPOOL_IMAGE.split_once(':').context("the image has no tag")?;
         let image = tempfile::NamedTempFile::new()?;
         fs::write(&image, serde_json::json!({"image": {"repository": repository, "tag": tag}}).to_string())?;
