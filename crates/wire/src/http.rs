@@ -6,9 +6,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::future::BoxFuture;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::http::request::Builder;
 use hyper::{Method, Request, Response};
@@ -19,7 +20,7 @@ use tokio::task::JoinSet;
 
 /// A connection keeps its buffer between requests, and the operator has a connection to every master. Unbounded, each
 /// buffer would grow to the size of a master's reply.
-const BUFFER_LIMIT: usize = 32 << 10;
+const BUFFER_LIMIT: usize = 16 << 10;
 
 #[derive(Clone)]
 pub enum Route {
@@ -92,10 +93,7 @@ impl Connection {
     ) -> Result<Response<Bytes>, Error> {
         let whole = async {
             let (head, body) = self.request(request, body).await?.into_parts();
-            let body = Limited::new(body, limit).collect().await.map_err(|error| {
-                if error.is::<LengthLimitError>() { Error::TooLarge(limit) } else { unreachable(error) }
-            })?;
-            Ok(Response::from_parts(head, body.to_bytes()))
+            Ok(Response::from_parts(head, read_body(body, limit).await?))
         };
         tokio::time::timeout(time, whole).await.unwrap_or(Err(Error::Slow)).inspect_err(|_| self.open = None)
     }
@@ -140,6 +138,22 @@ pub fn successful(reply: Response<Bytes>) -> Result<Bytes, Error> {
     } else {
         Err(Error::Status(reply.status().as_u16()))
     }
+}
+
+/// `collect` would hold each chunk until the end. Letting go of them at once lets the connection use its buffer again,
+/// and halves what a reply takes while it arrives.
+async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, Error> {
+    let body = Limited::new(body, limit);
+    let mut whole = Vec::with_capacity(body.size_hint().lower() as usize);
+    let mut chunks = body.into_data_stream();
+    while let Some(chunk) = chunks.next().await {
+        match chunk {
+            Ok(chunk) => whole.extend_from_slice(&chunk),
+            Err(error) if error.is::<LengthLimitError>() => return Err(Error::TooLarge(limit)),
+            Err(error) => return Err(unreachable(error)),
+        }
+    }
+    Ok(whole.into())
 }
 
 async fn speak(stream: impl Stream + 'static) -> Result<Open, Error> {
