@@ -99,7 +99,7 @@ impl Meter {
             if self.sheets.back().is_none_or(UsageInterval::is_closed) {
                 self.sheets.push_back(UsageInterval { start: at, ..UsageInterval::default() });
             }
-            self.count(&holders, at..until, is_observed);
+            self.count(&holders, at..until, is_observed, look.has_archive);
             at = until;
         }
         self.pods.retain(|_, (_, life)| life.end > to);
@@ -129,7 +129,8 @@ impl Meter {
         }
     }
 
-    fn count(&mut self, holders: &Attribution, time: Range<i64>, is_observed: bool) {
+    /// Without an archive nothing keeps the sheets, so only the totals are charged.
+    fn count(&mut self, holders: &Attribution, time: Range<i64>, is_observed: bool, has_archive: bool) {
         let Some(sheet) = self.sheets.back_mut() else { return };
         for (pod, life) in self.pods.values_mut() {
             let seconds = life.end.min(time.end) - life.start;
@@ -144,7 +145,9 @@ impl Meter {
                     self.totals.entry((account.queue.clone(), role, account.state)).or_default(),
                     amounts,
                 );
-                sheet.charge(account, amounts);
+                if has_archive {
+                    sheet.charge(account, amounts);
+                }
             }
         }
         let seconds = if is_observed { time.end - time.start } else { 0 };
