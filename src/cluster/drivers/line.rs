@@ -11,7 +11,7 @@ use tidepool_scaling::allocator::{Fit, GroupName, GroupRequest, Held, Hold, PodR
 use tidepool_scaling::autoscaler::packing::ExecutorRequest;
 
 use super::overtaking::Circumstances;
-use super::ticket::{Needs, SizedRequest};
+use super::ticket::{Claimant, Needs, SizedRequest};
 use super::{AdmissionBatch, DriverRequest, Drivers, Stranded, answers, applications, find, holds};
 use crate::cluster::state::ClusterState;
 use crate::spark::Snapshot;
@@ -154,7 +154,7 @@ impl Drivers {
         let needs_of = |claim: &DriverRequest| tickets.get(&claim.pod).map(|ticket| &ticket.needs);
         let mut servable: Vec<&Needs> = line.iter().filter_map(|claim| needs_of(claim)).collect();
         servable.dedup();
-        servable.retain(|needs| needs.misfit(state, &self.bounds).is_none());
+        servable.retain(|needs| needs.misfit(state, Claimant::Application, &self.bounds).is_none());
         self.overtaking.restore(&servable, state.cluster().drain_timeout, state.now);
         // The line has only just opened if it was last told one of these, so its head has not had its chance.
         let is_over = |why: &&Explanation| {
@@ -195,7 +195,7 @@ impl Drivers {
             let Some(ticket) = SizedRequest::of(state, claim, before.remove(&claim.pod)) else { continue };
             let needs = ticket.needs.clone();
             self.tickets.insert(claim.pod.clone(), ticket);
-            if let Some(why) = needs.misfit(state, &self.bounds) {
+            if let Some(why) = needs.misfit(state, Claimant::of(claim, state), &self.bounds) {
                 lineup.misfits.insert(claim.pod.clone(), why);
             } else if !is_batch_full && !unbound.shapes.contains(&needs.driver) {
                 lineup.groups.push(group(GroupName::Driver(claim.pod.clone()), needs.driver, Vec::new()));

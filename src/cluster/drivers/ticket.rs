@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use tidepool_api::quantity;
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_api::{names, quantity};
 use tidepool_scaling::allocator::{Bound, PodRequirements};
 use tidepool_scaling::autoscaler::packing::ExecutorRequest;
 
@@ -16,6 +16,23 @@ use crate::cluster::state::ClusterState;
 pub struct Needs {
     pub driver: Arc<PodRequirements>,
     pub executor: ExecutorRequest,
+}
+
+/// Whose driver it is, which decides the setting that a hint names.
+#[derive(Clone, Copy)]
+pub enum Claimant {
+    Application,
+    ConnectServer,
+}
+
+impl Claimant {
+    pub fn of(claim: &DriverRequest, state: &ClusterState) -> Self {
+        if claim.pod == names::server(&state.cluster().name) {
+            Self::ConnectServer
+        } else {
+            Self::Application
+        }
+    }
 }
 
 /// Kept from round to round, since working it out means building a pod.
@@ -49,23 +66,28 @@ impl SizedRequest {
 
 impl Needs {
     /// Why these could not be met even on an empty cluster. `bounds` are its queue's.
-    pub fn misfit(&self, state: &ClusterState, bounds: &[Bound]) -> Option<Explanation> {
+    pub fn misfit(&self, state: &ClusterState, claimant: Claimant, bounds: &[Bound]) -> Option<Explanation> {
         let desired = state.desired;
         let fitting = desired.groups().filter(|group| self.executor.fits(&desired.rooms[group.current()]));
         let workers: Vec<&PodRequirements> = fitting.map(|group| &*desired.shapes[group.current()]).collect();
         if workers.is_empty() {
             return Some(too_large("executor", &self.executor));
         }
-        beyond_queue(&self.driver, &workers, bounds)
+        beyond_queue(&self.driver, claimant, &workers, bounds)
     }
 }
 
 /// Says so if the queue has room for one of the `workers`, and for none of them beside the driver.
 fn beyond_queue(
     driver: &PodRequirements,
+    claimant: Claimant,
     workers: &[&PodRequirements],
     bounds: &[Bound],
 ) -> Option<Explanation> {
+    let (reason, subject, setting) = match claimant {
+        Claimant::Application => (Reason::DriverTooLarge, "driver", "spec.driver"),
+        Claimant::ConnectServer => (Reason::QueueLimit, "server", "spec.connect"),
+    };
     let mut explanation = None;
     for worker in workers {
         if bounds.iter().any(|bound| requested(worker, bound) > bound.amount) {
@@ -75,8 +97,8 @@ fn beyond_queue(
             |bound: &&Bound| requested(driver, bound).saturating_add(requested(worker, bound)) > bound.amount;
         let bound = bounds.iter().find(is_passed)?;
         let show = |amount| quantity::format(&bound.resource, amount);
-        explanation.get_or_insert(Reason::DriverTooLarge.because(format!(
-            "Queue {:?} is limited to {} {}, but its driver requests {} and its first worker {}: make spec.driver \
+        explanation.get_or_insert(reason.because(format!(
+            "Queue {:?} is limited to {} {}, but its {subject} requests {} and its first worker {}: make {setting} \
              smaller, or raise the Queue's spec.limit",
             bound.queue,
             show(bound.amount),
@@ -109,8 +131,17 @@ mod tests {
             (1, &[9], false),
         ] {
             let shapes: Vec<_> = workers.iter().map(|cores| pod(*cores)).collect();
-            let why = beyond_queue(&pod(driver), &Vec::from_iter(&shapes), &bounds);
+            let why = beyond_queue(&pod(driver), Claimant::Application, &Vec::from_iter(&shapes), &bounds);
             assert_eq!(why.is_some(), is_too_large, "{driver} cores beside {workers:?}: {why:?}");
         }
+    }
+
+    #[test]
+    fn a_connect_server_that_its_queue_cannot_hold_is_told_its_own_settings() {
+        let pod = PodRequirements::default();
+        let bounds = [Bound { queue: "team".into(), resource: "pods".into(), amount: 1 }];
+        let why = beyond_queue(&pod, Claimant::ConnectServer, &[&pod], &bounds).unwrap();
+        assert_eq!(why.reason, Reason::QueueLimit);
+        assert!(why.message.contains("make spec.connect smaller"), "{why:?}");
     }
 }
