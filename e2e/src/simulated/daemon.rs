@@ -11,6 +11,7 @@ use axum::response::Response;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use tidepool_api::names;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -116,7 +117,7 @@ impl Daemon {
             let _ = ended.changed().await;
         });
         tokio::spawn(server.into_future());
-        if worker.is_some() {
+        if worker.is_some() && has_agent(pod) {
             // Its agent has nothing to ship.
             let backlog = axum::routing::get(async || r#"{"hasUnshippedOutput": false}"#);
             let agent =
@@ -140,6 +141,10 @@ impl Drop for Daemon {
             }
         });
     }
+}
+
+fn has_agent(pod: &Pod) -> bool {
+    pod.spec.iter().flat_map(|spec| &spec.containers).any(|container| container.name == names::AGENT)
 }
 
 async fn listen(address: Ipv4Addr, port: u16) -> TcpListener {
