@@ -48,7 +48,7 @@ const UNEXPECTED: Unexpected = Unexpected("a Spark master's page for an applicat
 
 impl Page {
     pub fn parse(reply: &[u8]) -> Result<Self, Unexpected> {
-        str::from_utf8(reply).ok().and_then(Self::read).ok_or(UNEXPECTED)
+        Self::read(&String::from_utf8_lossy(reply)).ok_or(UNEXPECTED)
     }
 
     fn read(html: &str) -> Option<Self> {

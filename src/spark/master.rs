@@ -196,8 +196,10 @@ impl Worker {
 impl Master {
     /// Refuses the word of a master that is not `ALIVE`: while recovering it shows busy workers as empty.
     pub fn parse(reply: &[u8]) -> Result<Self, Explanation> {
-        let master: Self = serde_json::from_slice(&without_finished_applications(reply))
-            .map_err(|_| Reason::BadReply.because(Unexpected("a Spark master's JSON status").to_string()))?;
+        let master: Self = serde_json::from_str(&String::from_utf8_lossy(&without_finished_applications(
+            reply,
+        )))
+        .map_err(|_| Reason::BadReply.because(Unexpected("a Spark master's JSON status").to_string()))?;
         if master.status != "ALIVE" {
             return Err(
                 Reason::MasterNotAlive.because(format!("the master is {}", printable(&master.status, 40)))

@@ -151,3 +151,19 @@ fn passing_over_finished_applications_changes_nothing_whatever_they_are_called()
         }
     }
 }
+
+#[test]
+fn a_name_that_is_not_utf_8_hides_neither_the_cluster_nor_its_own_demand() {
+    let half_an_emoji = b"\xed\xa0\xbd";
+    let spoil = |reply: String, after: &str| {
+        let (head, tail) = reply.split_once(after).unwrap();
+        [head.as_bytes(), after.as_bytes(), half_an_emoji, tail.as_bytes()].concat()
+    };
+    for reply in tidepool_testkit::recordings("running-app.json") {
+        let master = Master::parse(&spoil(reply, r#""name" : ""#)).unwrap();
+        assert!(master.applications[0].name.starts_with(char::REPLACEMENT_CHARACTER));
+    }
+    for reply in tidepool_testkit::recordings("app-capped-partial.html") {
+        assert_eq!(application::Page::parse(&spoil(reply, "Application: ")).unwrap().core_cap, Some(6));
+    }
+}
