@@ -51,10 +51,14 @@ fn drivers_get_the_guard_without_the_agent_and_beside_their_own_options() {
         setting(&pod, "spark.driver.defaultJavaOptions"),
         Some("-javaagent:/var/lib/spark/work/.tidepool-guard.jar=application -Dtheirs")
     );
-    let jar = json!(ByteString(guard::JAR.to_vec()));
-    assert_eq!(pod["metadata"]["annotations"]["tidepool.dev/guard"], jar);
     let client = CLIENT_CONFIG.build(&build_context(&desired)).unwrap().unwrap().object;
-    assert_eq!(client["binaryData"]["guard.jar"], jar);
+    assert_eq!(client["binaryData"]["guard.jar"], json!(ByteString(guard::JAR.to_vec())));
+    let mut volumes = pod["spec"]["volumes"].as_array().unwrap().iter();
+    let mounted = volumes.find(|volume| volume["configMap"]["name"] == client["metadata"]["name"]).unwrap();
+    for item in mounted["configMap"]["items"].as_array().unwrap() {
+        let key = item["key"].as_str().unwrap();
+        assert!(client["data"][key].is_string() || client["binaryData"][key].is_string(), "{key}");
+    }
 }
 
 #[test]

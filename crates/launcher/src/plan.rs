@@ -66,8 +66,8 @@ pub struct Driver {
     pub work_dir: String,
     /// Kubernetes puts this file's text into the container's status.
     pub termination_log: String,
-    /// The guard's jar in Base64, and where the driver's options expect the jar itself.
-    pub encoded_guard: String,
+    /// The guard's jar, and the copy that the driver loads, which an upgrade of the operator cannot change under it.
+    pub mounted_guard: String,
     pub guard_jar: String,
     /// The program, if it is a file that must be there when Spark starts.
     pub local_main: Option<String>,

@@ -98,7 +98,7 @@ fn run_driver(driver: &Driver) -> Vec<String> {
         lines.push(format!("mkfifo {UPLOADED_FILE} 2>/dev/null"));
     }
     lines.push("set -e".into());
-    lines.push(format!("base64 -d {} >{}", quote(&driver.encoded_guard), quote(&driver.guard_jar)));
+    lines.push(format!("cp {} {}", quote(&driver.mounted_guard), quote(&driver.guard_jar)));
     if let Some(folder) = &driver.files_dir {
         lines.push(format!("cp -R {} .", quote(&format!("{folder}/..data/."))));
     }

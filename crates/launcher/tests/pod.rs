@@ -43,11 +43,11 @@ impl Pod {
 
     fn driver(spark: &str) -> Self {
         let mut pod = Self::daemon(spark);
-        fs::write(pod.path("guard.base64"), "amFy").unwrap();
+        fs::write(pod.path("mounted.jar"), "jar").unwrap();
         pod.plan.driver = Some(Driver {
             work_dir: pod.path("work"),
             termination_log: pod.path("termination-log"),
-            encoded_guard: pod.path("guard.base64"),
+            mounted_guard: pod.path("mounted.jar"),
             guard_jar: pod.path("work/guard.jar"),
             kept_dir: Some(pod.path("kept")),
             ..Default::default()

@@ -14,12 +14,15 @@ const SPARKS_EXECUTOR_MIB: u32 = 1024;
 
 pub fn config_map(context: &BuildContext, child: Child) -> Built {
     let defaults = properties(&settings(context, &SparkConf::new()));
-    let files = [("spark-defaults.conf", &*defaults), ("spark-env.sh", include_str!("spark-env.sh"))];
-    let mut files = strings(files);
+    let mut files = strings([
+        ("spark-defaults.conf", &*defaults),
+        ("spark-env.sh", include_str!("spark-env.sh")),
+        (guard::PYTHON_HOOK_KEY, guard::PYTHON_HOOK),
+    ]);
     let archive = format!("http://{}", archive_address(context.cluster));
     files.extend(context.cluster.history.as_ref().map(|_| ("archive".into(), archive)));
-    // `spark-env.sh` has a driver load it.
-    let binary_data = Some([("guard.jar".into(), ByteString(guard::JAR.to_vec()))].into());
+    // Our own drivers mount it, and `spark-env.sh` has any other driver load it.
+    let binary_data = Some([(guard::JAR_KEY.into(), ByteString(guard::JAR.to_vec()))].into());
     child.manifest(context, ConfigMap { data: Some(files), binary_data, ..Default::default() })
 }
 

@@ -13,6 +13,7 @@ use tidepool_scaling::autoscaler::packing::ExecutorRequest;
 use super::overtaking::Circumstances;
 use super::ticket::{Claimant, Needs, SizedRequest};
 use super::{AdmissionBatch, DriverRequest, Drivers, Stranded, answers, applications, find, holds};
+use crate::cluster::access::CLIENT_CONFIG;
 use crate::cluster::state::ClusterState;
 use crate::spark::Snapshot;
 use crate::spark::master::{AppState, Application};
@@ -44,6 +45,8 @@ impl Drivers {
         let unbound = self.reserve(state, &mut before);
         let is_open = state.snapshot().is_some()
             && state.master.is_some_and(PodView::is_ready)
+            // A driver cannot start without the guard, which is in there.
+            && state.child(CLIENT_CONFIG).is_some()
             && !state.cluster().stopping()
             && self.lineup.obstacle.is_none();
         if is_open {

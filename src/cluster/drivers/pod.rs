@@ -13,7 +13,7 @@ use tidepool_launcher::plan::{CONF_FILE, Driver};
 use tidepool_scaling::autoscaler::packing::ExecutorRequest;
 use tidepool_wire::agent::PROFILE_VARIABLE;
 
-use crate::cluster::access::client;
+use crate::cluster::access::{CLIENT_CONFIG, client};
 use crate::cluster::desired::BuildContext;
 use crate::cluster::{history, labels};
 use crate::pods::{Jvm, KEPT_DIR, SparkPod, empty_dir, guard, strings, variable};
@@ -148,10 +148,7 @@ pub fn begin(
         awaits_upload: application.awaits_upload,
         ..Default::default()
     };
-    pod.add_guard_jar(&mut driver);
-    if is_python {
-        pod.watch_python_main(&mut driver);
-    }
+    pod.mount_guard(CLIENT_CONFIG.name(&cluster.name), &mut driver, is_python);
     if application.is_profiled {
         pod.set(variable(PROFILE_VARIABLE, "true"));
     }

@@ -3,13 +3,12 @@
 //! The jar fails a write to a path that the driver and the workers do not share, and ends a driver whose `main` has
 //! thrown. The driver sends it to its executors, so a worker's pod needs nothing.
 
-use base64::Engine;
+use k8s_openapi::api::core::v1::{ConfigMapVolumeSource, KeyToPath, Volume};
 use tidepool_api::spark_conf::SparkConf;
 use tidepool_client::pods::{Role, WORK_DIR};
 use tidepool_launcher::plan::Driver;
 
 use super::SparkPod;
-use super::builder::CONF_DIR;
 
 /// Spark puts these before a job's `spark.driver.extraJavaOptions`, so that setting cannot displace the guard.
 const JAVA_OPTIONS: &str = "spark.driver.defaultJavaOptions";
@@ -20,8 +19,14 @@ const JAR_IN_WORK_DIR: &str = ".tidepool-guard.jar";
 
 /// `make generate` builds it, and `make lint` fails when it differs from its sources.
 pub const JAR: &[u8] = include_bytes!("../../../guard/guard.jar");
+/// Ends a Python program that has failed but left a thread.
+pub const PYTHON_HOOK: &str = include_str!("sitecustomize.py");
+/// The keys of these two in the Cluster's client ConfigMap.
+pub const JAR_KEY: &str = "guard.jar";
+pub const PYTHON_HOOK_KEY: &str = "guard.py";
+const GUARD_DIR: &str = "/etc/tidepool-guard";
 
-/// Has the driver's JVM load the jar that [`SparkPod::add_guard_jar`] provides.
+/// Has the driver's JVM load the jar that [`SparkPod::mount_guard`] provides.
 pub fn load_in(conf: &mut SparkConf, role: Role) {
     let argument = if role == Role::Driver { "=application" } else { "" };
     let ours = format!("-javaagent:{WORK_DIR}/{JAR_IN_WORK_DIR}{argument}");
@@ -37,19 +42,17 @@ pub fn load_in(conf: &mut SparkConf, role: Role) {
 }
 
 impl SparkPod {
-    /// The jar rides in an annotation, as the settings do, so that it does not depend on our image.
-    pub fn add_guard_jar(&mut self, driver: &mut Driver) {
-        let encoded = base64::engine::general_purpose::STANDARD.encode(JAR);
-        self.add_file("guard.base64", "tidepool.dev/guard", &encoded);
-        driver.encoded_guard = format!("{CONF_DIR}/guard.base64");
+    /// The guard comes from the Cluster's ConfigMap, so that it does not depend on our image. In annotations, as the
+    /// settings are, it would make each driver's pod four times as large, and each write of that pod dearer.
+    pub fn mount_guard(&mut self, config_map: String, driver: &mut Driver, is_python: bool) {
+        let item = |key: &str, path: &str| KeyToPath { key: key.into(), path: path.into(), mode: None };
+        let items = vec![item(JAR_KEY, JAR_KEY), item(PYTHON_HOOK_KEY, "python/sitecustomize.py")];
+        let source = ConfigMapVolumeSource { name: config_map, items: Some(items), ..Default::default() };
+        let volume = Volume { name: "tidepool-guard".into(), config_map: Some(source), ..Default::default() };
+        self.mount_read_only(GUARD_DIR, volume);
+        driver.mounted_guard = format!("{GUARD_DIR}/{JAR_KEY}");
         driver.guard_jar = format!("{WORK_DIR}/{JAR_IN_WORK_DIR}");
-    }
-
-    /// Ends a Python program that has failed but left a thread.
-    pub fn watch_python_main(&mut self, driver: &mut Driver) {
-        let hook = include_str!("sitecustomize.py");
-        self.add_file("python/sitecustomize.py", "tidepool.dev/python-hook", hook);
-        driver.python_hook_dir = Some(format!("{CONF_DIR}/python"));
+        driver.python_hook_dir = is_python.then(|| format!("{GUARD_DIR}/python"));
     }
 }
 
@@ -69,12 +72,10 @@ mod tests {
         }
     }
 
-    const HOOK: &str = include_str!("sitecustomize.py");
-
     /// Runs `program` behind the hook, in an image that has a `sitecustomize` of its own.
     fn run(program: &str) -> Output {
         let (ours, images) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let impatient = HOOK.replace("GRACE_SECONDS = 10.0", "GRACE_SECONDS = 0.0");
+        let impatient = PYTHON_HOOK.replace("GRACE_SECONDS = 10.0", "GRACE_SECONDS = 0.0");
         std::fs::write(ours.path().join("sitecustomize.py"), impatient).unwrap();
         std::fs::write(images.path().join("sitecustomize.py"), "print('image', flush=True)").unwrap();
         Command::new("timeout")

@@ -6,7 +6,6 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use base64::Engine;
 use tidepool_launcher::failure::{Failure, Kind};
 use tidepool_launcher::plan::{Driver, ENDED_FILE, Plan, UPLOADED_FILE};
 
@@ -38,7 +37,8 @@ pub fn supervise(plan: &Plan, driver: &Driver, arguments: &[&str]) -> u8 {
 fn run(plan: &Plan, driver: &Driver, arguments: &[&str]) -> Result<End> {
     let mut supervisor = Supervisor::new()?;
     let work_dir = Path::new(&driver.work_dir);
-    write_guard(driver).with_context(|| format!("cannot write {}", driver.guard_jar))?;
+    fs::copy(&driver.mounted_guard, &driver.guard_jar)
+        .with_context(|| format!("cannot write {}", driver.guard_jar))?;
     if let Some(folder) = &driver.files_dir {
         copy_files(Path::new(folder), work_dir).context("cannot copy the job's files")?;
     }
@@ -74,11 +74,6 @@ fn run(plan: &Plan, driver: &Driver, arguments: &[&str]) -> Result<End> {
     let code = supervisor.wait(&mut job)?;
     let failure = output.finish().filter(|_| code != 0).unwrap_or_default();
     Ok(End { code, failure })
-}
-
-fn write_guard(driver: &Driver) -> Result<()> {
-    let jar = base64::engine::general_purpose::STANDARD.decode(fs::read(&driver.encoded_guard)?)?;
-    Ok(fs::write(&driver.guard_jar, jar)?)
 }
 
 /// The kubelet keeps a ConfigMap's files in `..data`, and only links to them beside it.
