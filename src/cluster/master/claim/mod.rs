@@ -133,10 +133,12 @@ impl DefaultClaim {
         let must_go = if is_mounted_by(pod, state.cluster()) {
             match self.record.map(|record| record.stage) {
                 Some(Stage::GivenUp { .. }) => true,
-                // Kubernetes keeps a discarded claim for as long as a pod on some node names it.
-                Some(Stage::Trying) => {
-                    pod.node.is_some() && state.child(DEFAULT_CLAIM).is_some_and(|claim| claim.deleting)
+                // The scheduler of Kubernetes 1.29 does not look at a pod again when its claim is replaced.
+                Some(Stage::Trying) if pod.node.is_none() => {
+                    stored(state).is_some_and(|stored| stored.stage == Stage::Discarding)
                 }
+                // Kubernetes keeps a discarded claim for as long as a pod on some node names it.
+                Some(Stage::Trying) => state.child(DEFAULT_CLAIM).is_some_and(|claim| claim.deleting),
                 Some(Stage::Proven | Stage::Discarding) => false,
                 None => pod.node.is_none(),
             }
