@@ -65,8 +65,8 @@ impl Context {
             cache,
             metrics,
             predecessors: Default::default(),
-            turns: Semaphore::new(16),
-            deferred_statuses: Semaphore::new(2),
+            turns: Semaphore::new(32),
+            deferred_statuses: Semaphore::new(1),
         })
     }
 }
