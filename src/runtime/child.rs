@@ -1,5 +1,6 @@
 //! The objects other than pods that a resource owns. We keep them as they should be by server-side apply.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
 use serde_json::Value;
@@ -91,6 +92,7 @@ pub struct ChildView {
     pub uid: String,
     pub resource_version: String,
     pub generation: Option<i64>,
+    pub created: Option<Timestamp>,
     pub owner: Option<String>,
     /// It is meant to have none.
     pub is_kept: bool,
@@ -117,6 +119,7 @@ impl From<&ObjectMeta> for ChildView {
             uid: metadata.uid.clone().unwrap_or_default(),
             resource_version: metadata.resource_version.clone().unwrap_or_default(),
             generation: metadata.generation,
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             owner: tidepool_client::pods::controller_uid(metadata),
             is_kept: annotation(names::KEPT).is_some(),
             deleting: metadata.deletion_timestamp.is_some(),

@@ -135,7 +135,8 @@ impl DefaultClaim {
                 Some(Stage::GivenUp { .. }) => true,
                 // The scheduler of Kubernetes 1.29 does not look at a pod again when its claim is replaced.
                 Some(Stage::Trying) if pod.node.is_none() => {
-                    stored(state).is_some_and(|stored| stored.stage == Stage::Discarding)
+                    let claim_created = state.child(DEFAULT_CLAIM).and_then(|claim| claim.created);
+                    claim_created.is_some_and(|created| pod.created < created)
                 }
                 // Kubernetes keeps a discarded claim for as long as a pod on some node names it.
                 Some(Stage::Trying) => state.child(DEFAULT_CLAIM).is_some_and(|claim| claim.deleting),
