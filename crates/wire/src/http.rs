@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 
 /// A connection keeps its buffer between requests, and the operator has a connection to every master. Unbounded, each
 /// buffer would grow to the size of a master's reply.
-const BUFFER_LIMIT: usize = 8 << 10;
+const BUFFER_LIMIT: usize = 16 << 10;
 
 #[derive(Clone)]
 pub enum Route {
