@@ -28,9 +28,18 @@ pub trait Connection: Send + Sync {
     fn fetch<'a>(&'a mut self, method: Method, path: &'a str, limit: usize, time: Duration) -> Reply<'a>;
     /// The same, for a request with JSON in it.
     fn post<'a>(&'a mut self, path: &'a str, json: String, limit: usize, time: Duration) -> Reply<'a>;
+    /// Gives `reader` the body of a successful GET, piece by piece as it arrives.
+    fn stream<'a>(
+        &'a mut self,
+        path: &'a str,
+        limit: usize,
+        time: Duration,
+        reader: Reader<'a>,
+    ) -> Reply<'a, ()>;
 }
 
-pub type Reply<'a> = BoxFuture<'a, Result<Bytes, http::Error>>;
+pub type Reply<'a, T = Bytes> = BoxFuture<'a, Result<T, http::Error>>;
+pub type Reader<'a> = &'a mut (dyn FnMut(&[u8]) + Send);
 
 /// At pod IPs.
 pub struct Direct;
@@ -74,5 +83,15 @@ impl Connection for http::Connection {
     fn post<'a>(&'a mut self, path: &'a str, json: String, limit: usize, time: Duration) -> Reply<'a> {
         let request = Request::post(path).header(CONTENT_TYPE, "application/json");
         Box::pin(async move { http::successful(self.exchange(request, json.into(), limit, time).await?) })
+    }
+
+    fn stream<'a>(
+        &'a mut self,
+        path: &'a str,
+        limit: usize,
+        time: Duration,
+        reader: Reader<'a>,
+    ) -> Reply<'a, ()> {
+        Box::pin(self.stream(path, limit, time, reader))
     }
 }

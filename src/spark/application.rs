@@ -52,12 +52,12 @@ impl Page {
     }
 
     fn read(html: &str) -> Option<Self> {
-        let (_, html) = split_at(html, "<strong>Cores:")?;
+        let (_, html) = split_once(html, "<strong>Cores:")?;
         let (core_cap, cores_granted) = allowance(html)?;
-        let (_, html) = split_at(html, "<strong>Executor Limit:")?;
+        let (_, html) = split_once(html, "<strong>Executor Limit:")?;
         let (executor_limit, executors_granted) = allowance(html)?;
         let (html, _) = html.rsplit_once("</html>")?;
-        let (current, removed) = split_at(html, "<a>Removed Executors").unwrap_or((html, ""));
+        let (current, removed) = split_once(html, "<a>Removed Executors").unwrap_or((html, ""));
         let mut executors = rows(current)?;
         executors.extend(rows(removed)?.into_iter().map(|row| Executor { is_removed: true, ..row }));
         executors.sort_by_key(|row| row.id);
@@ -92,12 +92,12 @@ fn allowance(html: &str) -> Option<(Option<u32>, u32)> {
 }
 
 fn rows(html: &str) -> Option<Vec<Executor>> {
-    let body = split_at(html, "<tbody>").map_or("", |(_, body)| body);
+    let body = split_once(html, "<tbody>").map_or("", |(_, body)| body);
     each_after(body, "<tr>").map(row).collect()
 }
 
 fn row(html: &str) -> Option<Executor> {
-    let cells = each_after(html, "<td>").map(|cell| split_at(cell, "</td>").map(|(text, _)| text.trim()));
+    let cells = each_after(html, "<td>").map(|cell| split_once(cell, "</td>").map(|(text, _)| text.trim()));
     let cells: Vec<_> = cells.collect::<Option<_>>()?;
     let [id, link, cores, _memory, more @ .., state, _logs] = &cells[..] else { return None };
     Some(Executor {
@@ -117,8 +117,8 @@ fn row(html: &str) -> Option<Executor> {
     })
 }
 
-/// As `str::split_once`, which is several times slower. Every application's page is read every second.
-fn split_at<'a>(html: &'a str, marker: &str) -> Option<(&'a str, &'a str)> {
+/// As `str::split_once`, but with SIMD, since every application's page is read every second.
+fn split_once<'a>(html: &'a str, marker: &str) -> Option<(&'a str, &'a str)> {
     let at = memmem::find(html.as_bytes(), marker.as_bytes())?;
     Some((&html[..at], &html[at + marker.len()..]))
 }

@@ -1,10 +1,8 @@
 //! The master's `/json/`: one snapshot of its workers, applications and drivers.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use memchr::memmem;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -154,18 +152,6 @@ impl From<Reply> for Master {
     }
 }
 
-/// A master lists its last 200 applications, which are nine tenths of its reply, and which nothing here needs.
-///
-/// Spark indents its JSON, and no string has a raw line break, so only its own top-level keys can match.
-fn without_finished_applications(reply: &[u8]) -> Cow<'_, [u8]> {
-    let start = memmem::find(reply, b"\n  \"completedapps\" : ");
-    let end = memmem::rfind(reply, b"\n  \"activedrivers\" : ");
-    match start.zip(end) {
-        Some((start, end)) if start < end => Cow::Owned([&reply[..start], &reply[end..]].concat()),
-        _ => Cow::Borrowed(reply),
-    }
-}
-
 fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<IpAddr>, D::Error> {
     Ok(String::deserialize(deserializer)?.trim_matches(['[', ']']).parse().ok())
 }
@@ -196,10 +182,8 @@ impl Worker {
 impl Master {
     /// Refuses the word of a master that is not `ALIVE`: while recovering it shows busy workers as empty.
     pub fn parse(reply: &[u8]) -> Result<Self, Explanation> {
-        let master: Self = serde_json::from_str(&String::from_utf8_lossy(&without_finished_applications(
-            reply,
-        )))
-        .map_err(|_| Reason::BadReply.because(Unexpected("a Spark master's JSON status").to_string()))?;
+        let master: Self = serde_json::from_str(&String::from_utf8_lossy(reply))
+            .map_err(|_| Reason::BadReply.because(Unexpected("a Spark master's JSON status").to_string()))?;
         if master.status != "ALIVE" {
             return Err(
                 Reason::MasterNotAlive.because(format!("the master is {}", printable(&master.status, 40)))

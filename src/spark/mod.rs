@@ -11,6 +11,7 @@
 //!
 //! The parsers are pure. `poller.rs` does the asking.
 
+mod abridged;
 pub mod application;
 pub mod driver;
 mod drivers;

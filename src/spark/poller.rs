@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Snapshot;
+use super::abridged::Abridged;
 use super::drivers::{Drivers, Questions};
 use super::master::{Master, WorkerStatus};
 use super::pages::{Pages, Read};
@@ -62,7 +63,7 @@ impl Poller {
         let connect = || (master_uid.to_owned(), host.connect(MASTER_UI_PORT));
         let connection = &mut *self.connection.get_or_insert_with(connect).1;
         let deadline = Instant::now() + MASTER_TIMEOUT;
-        let master = Master::parse(&get(connection, "/json/", deadline).await?)?;
+        let master = overview(connection, deadline).await?;
         let Read { mut pages, doubt } = self.pages.read(connection, &master, deadline).await;
         pages.values_mut().for_each(|page| page.core_cap = page.core_cap.or(default_cores));
         let (workers, disks) = Box::pin(seen.read(&master, &worker_at, inherited)).await;
@@ -77,13 +78,24 @@ impl Poller {
     }
 }
 
+async fn overview(connection: &mut dyn Connection, deadline: Instant) -> Result<Master, Explanation> {
+    let mut reply = Abridged::default();
+    let time = deadline.saturating_duration_since(Instant::now());
+    connection.stream("/json/", REPLY_LIMIT, time, &mut |piece| reply.push(piece)).await.map_err(explain)?;
+    Master::parse(reply.bytes())
+}
+
 pub(super) async fn get(
     connection: &mut dyn Connection,
     path: &str,
     deadline: Instant,
 ) -> Result<hyper::body::Bytes, Explanation> {
     let time = deadline.saturating_duration_since(Instant::now());
-    connection.fetch(Method::GET, path, REPLY_LIMIT, time).await.map_err(|error| match error {
+    connection.fetch(Method::GET, path, REPLY_LIMIT, time).await.map_err(explain)
+}
+
+fn explain(error: http::Error) -> Explanation {
+    match error {
         http::Error::Unreachable(_) => {
             tracing::debug!(%error, "the master is unreachable");
             Reason::MasterUnreachable.because(
@@ -95,7 +107,7 @@ pub(super) async fn get(
             Reason::MasterSlow.because(format!("the master took over {MASTER_TIMEOUT:?} to answer"))
         }
         other => Reason::BadReply.because(other.to_string()),
-    })
+    }
 }
 
 /// A driver is asked about its files only on workers whose disk we cannot see, or that are fenced.

@@ -146,7 +146,17 @@ fn passing_over_finished_applications_changes_nothing_whatever_they_are_called()
             assert_ne!(renamed, reply, "{name}");
             for reply in [reply, renamed] {
                 let whole: Master = serde_json::from_str(&reply).unwrap();
-                assert_eq!(Master::parse(reply.as_bytes()), Ok(whole), "{name}");
+                for size in [1, 7, 21, 4096, usize::MAX] {
+                    let mut abridged = super::abridged::Abridged::default();
+                    reply.as_bytes().chunks(size).for_each(|piece| abridged.push(piece));
+                    assert_eq!(
+                        Master::parse(abridged.bytes()).as_ref(),
+                        Ok(&whole),
+                        "{name} in pieces of {size}"
+                    );
+                    let kept = String::from_utf8_lossy(abridged.bytes());
+                    assert!(!kept.contains("\n  \"completedapps\""), "{name} in pieces of {size}");
+                }
             }
         }
     }

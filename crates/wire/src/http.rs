@@ -93,9 +93,24 @@ impl Connection {
     ) -> Result<Response<Bytes>, Error> {
         let whole = async {
             let (head, body) = self.request(request, body).await?.into_parts();
-            Ok(Response::from_parts(head, read_body(body, limit).await?))
+            let mut whole = Vec::with_capacity(limit.min(body.size_hint().lower() as usize));
+            read_body(body, limit, |chunk| whole.extend_from_slice(chunk)).await?;
+            Ok(Response::from_parts(head, whole.into()))
         };
-        tokio::time::timeout(time, whole).await.unwrap_or(Err(Error::Slow)).inspect_err(|_| self.open = None)
+        within(time, whole).await.inspect_err(|_| self.open = None)
+    }
+
+    /// Gives `reader` the body of a successful reply of at most `limit` bytes, piece by piece as it arrives.
+    pub async fn stream(
+        &mut self,
+        path: &str,
+        limit: usize,
+        time: Duration,
+        reader: impl FnMut(&[u8]),
+    ) -> Result<(), Error> {
+        let whole =
+            async { read_body(successful(self.send(Method::GET, path).await?)?, limit, reader).await };
+        within(time, whole).await.inspect_err(|_| self.open = None)
     }
 
     /// The head of the reply, whatever its status. The caller bounds the wait and the body, and
@@ -132,7 +147,7 @@ impl Connection {
     }
 }
 
-pub fn successful(reply: Response<Bytes>) -> Result<Bytes, Error> {
+pub fn successful<B>(reply: Response<B>) -> Result<B, Error> {
     if reply.status().is_success() {
         Ok(reply.into_body())
     } else {
@@ -140,20 +155,21 @@ pub fn successful(reply: Response<Bytes>) -> Result<Bytes, Error> {
     }
 }
 
-/// `collect` would hold each chunk until the end. Letting go of them at once lets the connection use its buffer again,
-/// and halves what a reply takes while it arrives.
-async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, Error> {
-    let body = Limited::new(body, limit);
-    let mut whole = Vec::with_capacity(body.size_hint().lower() as usize);
-    let mut chunks = body.into_data_stream();
+async fn within<T>(time: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::time::timeout(time, work).await.unwrap_or(Err(Error::Slow))
+}
+
+/// `collect` would hold each chunk until the end. Letting go of them at once lets the connection use its buffer again.
+async fn read_body(body: Incoming, limit: usize, mut reader: impl FnMut(&[u8])) -> Result<(), Error> {
+    let mut chunks = Limited::new(body, limit).into_data_stream();
     while let Some(chunk) = chunks.next().await {
         match chunk {
-            Ok(chunk) => whole.extend_from_slice(&chunk),
+            Ok(chunk) => reader(&chunk),
             Err(error) if error.is::<LengthLimitError>() => return Err(Error::TooLarge(limit)),
             Err(error) => return Err(unreachable(error)),
         }
     }
-    Ok(whole.into())
+    Ok(())
 }
 
 async fn speak(stream: impl Stream + 'static) -> Result<Open, Error> {

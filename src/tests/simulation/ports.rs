@@ -25,7 +25,7 @@ use super::world::World;
 use crate::runtime::Ports;
 use crate::runtime::clock::Clock;
 use crate::runtime::kubernetes::Kubernetes;
-use crate::runtime::spark::{Connection, Host, Reply, Spark};
+use crate::runtime::spark::{Connection, Host, Reader, Reply, Spark};
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -177,6 +177,16 @@ impl Host for Socket {
 }
 
 impl Connection for Socket {
+    fn stream<'a>(
+        &'a mut self,
+        path: &'a str,
+        limit: usize,
+        time: Duration,
+        reader: Reader<'a>,
+    ) -> Reply<'a, ()> {
+        Box::pin(async move { self.fetch(Method::GET, path, limit, time).await.map(|body| reader(&body)) })
+    }
+
     fn post<'a>(&'a mut self, _: &'a str, notice: String, _: usize, _: Duration) -> Reply<'a> {
         let Self(process, ip, _) = self;
         Box::pin(process.exchange(move |world| {
