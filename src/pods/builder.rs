@@ -1,9 +1,9 @@
 //! The one builder of Spark's pods.
 
 use k8s_openapi::api::core::v1::{
-    Container, ContainerPort, DownwardAPIVolumeFile, EnvVar, EnvVarSource, KeyToPath, ObjectFieldSelector,
-    PersistentVolumeClaimVolumeSource, Pod, PodSecurityContext, PodSpec, PodTemplateSpec, SeccompProfile,
-    SecretKeySelector, SecretVolumeSource, Volume, VolumeMount,
+    ConfigMapVolumeSource, Container, ContainerPort, DownwardAPIVolumeFile, EnvVar, EnvVarSource, KeyToPath,
+    ObjectFieldSelector, PersistentVolumeClaimVolumeSource, Pod, PodSecurityContext, PodSpec,
+    PodTemplateSpec, SeccompProfile, SecretKeySelector, SecretVolumeSource, Volume, VolumeMount,
 };
 use kube::api::ObjectMeta;
 use serde_json::json;
@@ -280,10 +280,24 @@ pub fn claimed(name: &str, claim_name: String) -> Volume {
 
 /// With these keys of a Secret, each under a name, or else with all. The pod starts without them, so that it can say what is missing.
 pub fn secret_volume(name: &str, secret: &str, files: &[(&str, &str)]) -> Volume {
-    let item = |&(key, path): &(&str, &str)| KeyToPath { key: key.into(), path: path.into(), mode: None };
-    let (secret_name, items) = (Some(secret.into()), Some(files.iter().map(item).collect()));
-    let secret = Some(SecretVolumeSource { secret_name, items, optional: Some(true), default_mode: None });
-    Volume { name: name.into(), secret, ..Default::default() }
+    let source = SecretVolumeSource {
+        secret_name: Some(secret.into()),
+        items: Some(items(files)),
+        optional: Some(true),
+        default_mode: None,
+    };
+    Volume { name: name.into(), secret: Some(source), ..Default::default() }
+}
+
+/// With these keys of a ConfigMap, each under a name, or else with all.
+pub fn config_map_volume(name: &str, config_map: String, files: &[(&str, &str)]) -> Volume {
+    let items = (!files.is_empty()).then(|| items(files));
+    let source = ConfigMapVolumeSource { name: config_map, items, ..Default::default() };
+    Volume { name: name.into(), config_map: Some(source), ..Default::default() }
+}
+
+fn items(files: &[(&str, &str)]) -> Vec<KeyToPath> {
+    files.iter().map(|&(key, path)| KeyToPath { key: key.into(), path: path.into(), mode: None }).collect()
 }
 
 /// A variable with the value of one of the pod's own fields.

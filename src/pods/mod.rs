@@ -20,7 +20,9 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 pub use self::adaptation::Adaptation;
-pub use self::builder::{Daemon, Jvm, SparkPod, claimed, empty_dir, from_field, secret_volume};
+pub use self::builder::{
+    Daemon, Jvm, SparkPod, claimed, config_map_volume, empty_dir, from_field, secret_volume,
+};
 
 /// A driver writes here what its agent ships to the archive.
 pub const KEPT_DIR: &str = "/var/lib/spark/kept";

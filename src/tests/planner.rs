@@ -2,6 +2,7 @@
 //!
 //! Faults and races over time are the business of `simulation/`.
 
+mod drivers;
 mod logs;
 mod servers;
 

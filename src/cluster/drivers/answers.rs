@@ -34,9 +34,7 @@ impl Memory {
 
 pub fn of_limit(limit: &Limit) -> Explanation {
     limit.reason().because(match limit {
-        Limit::NoNode { .. } => {
-            "no node matches the next driver: add one, or change its spec.driver.podTemplate"
-        }
+        Limit::NoNode { .. } => "no node matches the next driver: add one, or change its podTemplate",
         Limit::FairShare { .. } => {
             "other clusters hold the nodes that the next driver can use, up to their share"
         }

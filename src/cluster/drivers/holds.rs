@@ -8,6 +8,7 @@ use tidepool_client::pods::{ContainerState, PodView, Role};
 use tidepool_common::time::elapsed;
 
 use super::find;
+use crate::cluster::access::CLIENT_CONFIG;
 use crate::cluster::master;
 use crate::cluster::state::ClusterState;
 
@@ -68,7 +69,18 @@ pub fn outlast_cluster(state: &ClusterState) -> bool {
 
 /// Why no new driver is admitted although the cluster is ready.
 pub fn reason_to_hold_back(state: &ClusterState) -> Option<Explanation> {
-    update_ahead(state).or_else(|| drain_ahead(state))
+    guard_missing(state).or_else(|| update_ahead(state)).or_else(|| drain_ahead(state))
+}
+
+/// A driver mounts the guard from the client ConfigMap, and cannot start without it.
+fn guard_missing(state: &ClusterState) -> Option<Explanation> {
+    let is_missing = state.child(CLIENT_CONFIG).is_none_or(|config_map| config_map.deleting);
+    is_missing.then(|| {
+        let name = CLIENT_CONFIG.name(&state.cluster().name);
+        Reason::ClusterNotReady.because(format!(
+            "its cluster's ConfigMap {name} is missing or being deleted: the operator makes it again once it has gone"
+        ))
+    })
 }
 
 /// A new image or secret waits for an empty cluster. Holding new drivers back gets there only if all that runs is

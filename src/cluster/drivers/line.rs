@@ -13,7 +13,6 @@ use tidepool_scaling::autoscaler::packing::ExecutorRequest;
 use super::overtaking::Circumstances;
 use super::ticket::{Claimant, Needs, SizedRequest};
 use super::{AdmissionBatch, DriverRequest, Drivers, Stranded, answers, applications, find, holds};
-use crate::cluster::access::CLIENT_CONFIG;
 use crate::cluster::state::ClusterState;
 use crate::spark::Snapshot;
 use crate::spark::master::{AppState, Application};
@@ -45,8 +44,6 @@ impl Drivers {
         let unbound = self.reserve(state, &mut before);
         let is_open = state.snapshot().is_some()
             && state.master.is_some_and(PodView::is_ready)
-            // A driver cannot start without the guard, which is in there.
-            && state.child(CLIENT_CONFIG).is_some()
             && !state.cluster().stopping()
             && self.lineup.obstacle.is_none();
         if is_open {
@@ -157,7 +154,7 @@ impl Drivers {
         let needs_of = |claim: &DriverRequest| tickets.get(&claim.pod).map(|ticket| &ticket.needs);
         let mut servable: Vec<&Needs> = line.iter().filter_map(|claim| needs_of(claim)).collect();
         servable.dedup();
-        servable.retain(|needs| needs.misfit(state, Claimant::Application, &self.bounds).is_none());
+        servable.retain(|needs| needs.misfit(state, &self.bounds).is_none());
         self.overtaking.restore(&servable, state.cluster().drain_timeout, state.now);
         // The line has only just opened if it was last told one of these, so its head has not had its chance.
         let is_over = |why: &&Explanation| {
@@ -198,8 +195,8 @@ impl Drivers {
             let Some(ticket) = SizedRequest::of(state, claim, before.remove(&claim.pod)) else { continue };
             let needs = ticket.needs.clone();
             self.tickets.insert(claim.pod.clone(), ticket);
-            if let Some(why) = needs.misfit(state, Claimant::of(claim, state), &self.bounds) {
-                lineup.misfits.insert(claim.pod.clone(), why);
+            if let Some(misfit) = needs.misfit(state, &self.bounds) {
+                lineup.misfits.insert(claim.pod.clone(), misfit.explain(&needs, Claimant::of(claim, state)));
             } else if !is_batch_full && !unbound.shapes.contains(&needs.driver) {
                 lineup.groups.push(group(GroupName::Driver(claim.pod.clone()), needs.driver, Vec::new()));
                 lineup.candidates.push(claim.pod.clone());

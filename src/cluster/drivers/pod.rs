@@ -1,6 +1,6 @@
 //! A driver is a bare pod, in client mode, with the cluster's client settings.
 
-use k8s_openapi::api::core::v1::{ConfigMapVolumeSource, Pod, Volume};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use tidepool_api::application::{Application, ValidApplication, spark_mebibytes};
@@ -16,7 +16,7 @@ use tidepool_wire::agent::PROFILE_VARIABLE;
 use crate::cluster::access::{CLIENT_CONFIG, client};
 use crate::cluster::desired::BuildContext;
 use crate::cluster::{history, labels};
-use crate::pods::{Jvm, KEPT_DIR, SparkPod, empty_dir, guard, strings, variable};
+use crate::pods::{Jvm, KEPT_DIR, SparkPod, config_map_volume, empty_dir, guard, strings, variable};
 use crate::spark::driver::POD_SETTING;
 
 const LEAST_OVERHEAD_MIB: u32 = 384;
@@ -159,11 +159,7 @@ pub fn begin(
     }
     context.speed_up(&mut pod, role);
     if let Some(name) = application.config_map.clone() {
-        let config_map = Some(ConfigMapVolumeSource { name, ..Default::default() });
-        pod.mount_read_only(
-            FILES_DIR,
-            Volume { name: "tidepool-files".into(), config_map, ..Default::default() },
-        );
+        pod.mount_read_only(FILES_DIR, config_map_volume("tidepool-files", name, &[]));
         driver.files_dir = Some(FILES_DIR.into());
     }
     pod.plan.driver = Some(driver);

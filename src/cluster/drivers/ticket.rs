@@ -64,31 +64,55 @@ impl SizedRequest {
     }
 }
 
+/// Why needs could not be met even on an empty cluster.
+#[derive(Debug)]
+pub enum Misfit<'a> {
+    /// No worker is large enough.
+    Executor,
+    /// The queue has room for this worker, but not beside the driver.
+    Queue { bound: &'a Bound, worker: &'a PodRequirements },
+}
+
 impl Needs {
-    /// Why these could not be met even on an empty cluster. `bounds` are its queue's.
-    pub fn misfit(&self, state: &ClusterState, claimant: Claimant, bounds: &[Bound]) -> Option<Explanation> {
+    /// `bounds` are those of the Cluster's queue.
+    pub fn misfit<'a>(&self, state: &ClusterState<'a>, bounds: &'a [Bound]) -> Option<Misfit<'a>> {
         let desired = state.desired;
         let fitting = desired.groups().filter(|group| self.executor.fits(&desired.rooms[group.current()]));
         let workers: Vec<&PodRequirements> = fitting.map(|group| &*desired.shapes[group.current()]).collect();
         if workers.is_empty() {
-            return Some(too_large("executor", &self.executor));
+            return Some(Misfit::Executor);
         }
-        beyond_queue(&self.driver, claimant, &workers, bounds)
+        beyond_queue(&self.driver, &workers, bounds)
+    }
+}
+
+impl Misfit<'_> {
+    pub fn explain(&self, needs: &Needs, claimant: Claimant) -> Explanation {
+        let Self::Queue { bound, worker } = self else { return too_large("executor", &needs.executor) };
+        let (reason, subject, setting) = match claimant {
+            Claimant::Application => (Reason::DriverTooLarge, "driver", "spec.driver"),
+            Claimant::ConnectServer => (Reason::QueueLimit, "server", "spec.connect"),
+        };
+        let show = |amount| quantity::format(&bound.resource, amount);
+        reason.because(format!(
+            "Queue {:?} is limited to {} {}, but its {subject} requests {} and its first worker {}: make {setting} \
+             smaller, or raise the Queue's spec.limit",
+            bound.queue,
+            show(bound.amount),
+            bound.resource,
+            show(requested(&needs.driver, bound)),
+            show(requested(worker, bound)),
+        ))
     }
 }
 
 /// Says so if the queue has room for one of the `workers`, and for none of them beside the driver.
-fn beyond_queue(
+fn beyond_queue<'a>(
     driver: &PodRequirements,
-    claimant: Claimant,
-    workers: &[&PodRequirements],
-    bounds: &[Bound],
-) -> Option<Explanation> {
-    let (reason, subject, setting) = match claimant {
-        Claimant::Application => (Reason::DriverTooLarge, "driver", "spec.driver"),
-        Claimant::ConnectServer => (Reason::QueueLimit, "server", "spec.connect"),
-    };
-    let mut explanation = None;
+    workers: &[&'a PodRequirements],
+    bounds: &'a [Bound],
+) -> Option<Misfit<'a>> {
+    let mut misfit = None;
     for worker in workers {
         if bounds.iter().any(|bound| requested(worker, bound) > bound.amount) {
             continue;
@@ -96,18 +120,9 @@ fn beyond_queue(
         let is_passed =
             |bound: &&Bound| requested(driver, bound).saturating_add(requested(worker, bound)) > bound.amount;
         let bound = bounds.iter().find(is_passed)?;
-        let show = |amount| quantity::format(&bound.resource, amount);
-        explanation.get_or_insert(reason.because(format!(
-            "Queue {:?} is limited to {} {}, but its {subject} requests {} and its first worker {}: make {setting} \
-             smaller, or raise the Queue's spec.limit",
-            bound.queue,
-            show(bound.amount),
-            bound.resource,
-            show(requested(driver, bound)),
-            show(requested(worker, bound)),
-        )));
+        misfit.get_or_insert(Misfit::Queue { bound, worker });
     }
-    explanation
+    misfit
 }
 
 fn requested(pod: &PodRequirements, bound: &Bound) -> i64 {
@@ -131,7 +146,7 @@ mod tests {
             (1, &[9], false),
         ] {
             let shapes: Vec<_> = workers.iter().map(|cores| pod(*cores)).collect();
-            let why = beyond_queue(&pod(driver), Claimant::Application, &Vec::from_iter(&shapes), &bounds);
+            let why = beyond_queue(&pod(driver), &Vec::from_iter(&shapes), &bounds);
             assert_eq!(why.is_some(), is_too_large, "{driver} cores beside {workers:?}: {why:?}");
         }
     }
@@ -140,7 +155,15 @@ mod tests {
     fn a_connect_server_that_its_queue_cannot_hold_is_told_its_own_settings() {
         let pod = PodRequirements::default();
         let bounds = [Bound { queue: "team".into(), resource: "pods".into(), amount: 1 }];
-        let why = beyond_queue(&pod, Claimant::ConnectServer, &[&pod], &bounds).unwrap();
+        let executor = ExecutorRequest {
+            cores_each: None,
+            memory_each_mib: 1,
+            devices_each: [].into(),
+            executors: 1,
+            cores: 1,
+        };
+        let needs = Needs { driver: Arc::new(pod.clone()), executor };
+        let why = beyond_queue(&pod, &[&pod], &bounds).unwrap().explain(&needs, Claimant::ConnectServer);
         assert_eq!(why.reason, Reason::QueueLimit);
         assert!(why.message.contains("make spec.connect smaller"), "{why:?}");
     }

@@ -18,7 +18,7 @@ const INTRODUCTION_MILLIS: i64 = 30_000;
 type Part = (Account, Amounts);
 
 pub struct Attribution<'a> {
-    look: MeterInput<'a>,
+    pub look: MeterInput<'a>,
     /// By worker. `None` if the master does not say who holds what.
     parts: Option<BTreeMap<IpAddr, Vec<Part>>>,
     /// An application has executors, and may in a moment turn out to be any of several Applications'.

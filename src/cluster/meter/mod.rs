@@ -99,7 +99,7 @@ impl Meter {
             if self.sheets.back().is_none_or(UsageInterval::is_closed) {
                 self.sheets.push_back(UsageInterval { start: at, ..UsageInterval::default() });
             }
-            self.count(&holders, at..until, is_observed, look.has_archive);
+            self.count(&holders, at..until, is_observed);
             at = until;
         }
         self.pods.retain(|_, (_, life)| life.end > to);
@@ -130,7 +130,8 @@ impl Meter {
     }
 
     /// Without an archive nothing keeps the sheets, so only the totals are charged.
-    fn count(&mut self, holders: &Attribution, time: Range<i64>, is_observed: bool, has_archive: bool) {
+    fn count(&mut self, holders: &Attribution, time: Range<i64>, is_observed: bool) {
+        let has_archive = holders.look.has_archive;
         let Some(sheet) = self.sheets.back_mut() else { return };
         for (pod, life) in self.pods.values_mut() {
             let seconds = life.end.min(time.end) - life.start;
@@ -154,6 +155,9 @@ impl Meter {
         sheet.end = time.end;
         sheet.observed_seconds += seconds;
         let before = std::mem::take(&mut self.bursts);
+        if !has_archive {
+            return;
+        }
         for (application, held, cores) in holders.demand() {
             let start = *before.get(application).unwrap_or(&time.start);
             self.bursts.insert(application.into(), start);

@@ -3,12 +3,11 @@
 //! The jar fails a write to a path that the driver and the workers do not share, and ends a driver whose `main` has
 //! thrown. The driver sends it to its executors, so a worker's pod needs nothing.
 
-use k8s_openapi::api::core::v1::{ConfigMapVolumeSource, KeyToPath, Volume};
 use tidepool_api::spark_conf::SparkConf;
 use tidepool_client::pods::{Role, WORK_DIR};
 use tidepool_launcher::plan::Driver;
 
-use super::SparkPod;
+use super::{SparkPod, config_map_volume};
 
 /// Spark puts these before a job's `spark.driver.extraJavaOptions`, so that setting cannot displace the guard.
 const JAVA_OPTIONS: &str = "spark.driver.defaultJavaOptions";
@@ -43,13 +42,10 @@ pub fn load_in(conf: &mut SparkConf, role: Role) {
 
 impl SparkPod {
     /// The guard comes from the Cluster's ConfigMap, so that it does not depend on our image. In annotations, as the
-    /// settings are, it would make each driver's pod four times as large, and each write of that pod dearer.
+    /// settings are, it would be most of each driver's pod, and make each write of that pod dearer.
     pub fn mount_guard(&mut self, config_map: String, driver: &mut Driver, is_python: bool) {
-        let item = |key: &str, path: &str| KeyToPath { key: key.into(), path: path.into(), mode: None };
-        let items = vec![item(JAR_KEY, JAR_KEY), item(PYTHON_HOOK_KEY, "python/sitecustomize.py")];
-        let source = ConfigMapVolumeSource { name: config_map, items: Some(items), ..Default::default() };
-        let volume = Volume { name: "tidepool-guard".into(), config_map: Some(source), ..Default::default() };
-        self.mount_read_only(GUARD_DIR, volume);
+        let files = [(JAR_KEY, JAR_KEY), (PYTHON_HOOK_KEY, "python/sitecustomize.py")];
+        self.mount_read_only(GUARD_DIR, config_map_volume("tidepool-guard", config_map, &files));
         driver.mounted_guard = format!("{GUARD_DIR}/{JAR_KEY}");
         driver.guard_jar = format!("{WORK_DIR}/{JAR_IN_WORK_DIR}");
         driver.python_hook_dir = is_python.then(|| format!("{GUARD_DIR}/python"));

@@ -38,7 +38,7 @@ fn run(plan: &Plan, driver: &Driver, arguments: &[&str]) -> Result<End> {
     let mut supervisor = Supervisor::new()?;
     let work_dir = Path::new(&driver.work_dir);
     fs::copy(&driver.mounted_guard, &driver.guard_jar)
-        .with_context(|| format!("cannot write {}", driver.guard_jar))?;
+        .with_context(|| format!("cannot copy {} to {}", driver.mounted_guard, driver.guard_jar))?;
     if let Some(folder) = &driver.files_dir {
         copy_files(Path::new(folder), work_dir).context("cannot copy the job's files")?;
     }
