@@ -84,9 +84,11 @@ sandbox-down: ## Stop it
 
 stage: $(IMAGE_TARGETS)
 
+# Linux hides a process whose program is not readable from the others of its user, and so the agent's keys from jobs.
 stage-tidepool: | rust
 	cargo build --locked --profile $(PROFILE) $(PROGRAMS:%=--bin %)
-	install -CD --target-directory $(STAGE)/usr/local/bin $(PROGRAMS:%=$(BUILT)/%)
+	install -CD --target-directory $(STAGE)/usr/local/bin $(addprefix $(BUILT)/,$(filter-out tidepool-agent,$(PROGRAMS)))
+	install -CD --target-directory $(STAGE)/usr/local/bin --mode 711 $(BUILT)/tidepool-agent
 
 # It runs in whatever image has Spark, so it is static. `cargo rustc` gives that flag to this one program, and
 # nothing else is compiled twice. Every pod copies it, so it is stripped too.
@@ -109,8 +111,8 @@ lint-crds: stage-tidepool
 	|| { echo 'The generated files are out of date: run `make generate`.' >&2; exit 1; }
 
 .PHONY: generate
-generate: stage-tidepool ## Write crds/, the reference pages and the guard's jar from their sources
-	guard/build.sh guard/guard.jar
+generate: stage-tidepool ## Write crds/, the reference pages and the guard's jars from their sources
+	guard/build.sh guard
 	$(BUILT)/tidepool crds --dir crds
 	$(BUILT)/tidepool crds --reference >docs/cluster.md
 	$(BUILT)/tidepool crds --reference=application >docs/application.md

@@ -64,7 +64,7 @@ spec:
                     type: boolean
                 type: object
               authSecretRef:
-                description: Turns on Spark's RPC authentication, with a secret from this namespace.
+                description: A secret from this namespace for Spark's own authentication, in place of the generated one.
                 nullable: true
                 properties:
                   key:
@@ -80,6 +80,15 @@ spec:
                 required:
                 - key
                 - name
+                type: object
+              authentication:
+                description: Whether its ports refuse callers without a key. They do by default, and the keys are generated.
+                nullable: true
+                properties:
+                  enabled:
+                    default: true
+                    description: "With `false`, whoever can reach its pods can run code and read output. A change takes effect when no\napplication is left."
+                    type: boolean
                 type: object
               autoscaler:
                 default:
@@ -197,7 +206,7 @@ spec:
                 type: object
               client:
                 default: {}
-                description: The ConfigMap `<name>-client`, which drivers mount.
+                description: The settings of all drivers. A driver of your own finds them in the Secret `<name>-client`.
                 properties:
                   sparkConf:
                     additionalProperties:
@@ -254,7 +263,7 @@ spec:
                     - name
                     type: object
                   tokenSecretRef:
-                    description: A token that clients must present, from a Secret in this namespace.
+                    description: A token of your own that clients may present, beside the generated one, from a Secret in this namespace.
                     nullable: true
                     properties:
                       key:
@@ -560,10 +569,17 @@ spec:
                 nullable: true
                 properties:
                   enabled:
-                    description: Whether they are served. They ask for no login.
+                    default: true
+                    description: Whether they are served.
                     type: boolean
-                required:
-                - enabled
+                  login:
+                    description: "`Token`, the default, asks a browser for the Cluster's token. `None` is for an ingress with its own login."
+                    enum:
+                    - Token
+                    - None
+                    - null
+                    nullable: true
+                    type: string
                 type: object
               workerGroups:
                 description: "Kinds of worker, in order of preference: an executor goes to the first that it fits."
@@ -682,7 +698,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready`, `Observed`, `Limited`, `Progressing` and `Recoverable`; with `ui`, `connect` or `history`, also `Gateway`, `Connect` and `History`."
+                description: "`Ready`, `Observed`, `Limited`, `Progressing`, `Recoverable` and `Authenticated`; with `ui`, `connect` or `history`, also `Gateway`, `Connect` and `History`."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -3,10 +3,13 @@
 # compiled against, and stays out of the jar. The same sources give the same jar, which is committed, so that building
 # the operator needs no JDK.
 #
-#   build.sh JAR
+#   build.sh FOLDER
+#
+# Drivers load guard.jar. Masters and workers load filter.jar, which has only the filter for Spark's pages: a worker
+# passes its class path on to executors, which must get the rest from their own driver.
 set -euo pipefail
 
-jar=$(realpath -m "${1:?usage: build.sh JAR}")
+folder=$(realpath -m "${1:?usage: build.sh FOLDER}")
 cd "$(dirname "$0")"
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
@@ -19,4 +22,5 @@ printf 'Created-By: guard/build.sh\nPremain-Class: dev.tidepool.guard.Agent\n' >
 cd "$work/jar"
 LC_ALL=C
 jar --create --file "$work/guard.jar" --manifest "$work/manifest" --date 2000-01-01T00:00:00Z dev/tidepool/guard/*.class
-install -D -m 644 "$work/guard.jar" "$jar"
+jar --create --file "$work/filter.jar" --no-manifest --date 2000-01-01T00:00:00Z dev/tidepool/guard/KeyFilter.class
+install -D -m 644 --target-directory "$folder" "$work/guard.jar" "$work/filter.jar"

@@ -14,11 +14,13 @@ stage-probe:
 # It compares what the jars hold, since another zlib may compress the same classes to other bytes.
 lint-guard: packages
 	work=$$(mktemp -d); trap 'rm -rf $$work' EXIT; \
-	guard/build.sh $$work/fresh.jar; \
-	python3 -m zipfile --extract $$work/fresh.jar $$work/fresh; \
-	python3 -m zipfile --extract guard/guard.jar $$work/committed; \
+	guard/build.sh $$work; \
+	for jar in guard.jar filter.jar; do \
+		python3 -m zipfile --extract $$work/$$jar $$work/fresh/$$jar; \
+		python3 -m zipfile --extract guard/$$jar $$work/committed/$$jar; \
+	done; \
 	diff -r $$work/committed $$work/fresh \
-	|| { echo 'guard/guard.jar is out of date: run `make generate`, with JDK 17 first on the PATH.' >&2; exit 1; }
+	|| { echo 'The jars in guard/ are out of date: run `make generate`, with JDK 17 first on the PATH.' >&2; exit 1; }
 
 unit-jvm-alert: tools $(CACHE)/runtime/.done
 	promtool test rules e2e/tests/jvm/alert.yaml

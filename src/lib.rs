@@ -9,6 +9,7 @@ mod cluster;
 mod operator;
 mod pods;
 pub mod queue;
+mod root_key;
 mod runtime;
 mod spark;
 #[cfg(test)]

@@ -27,7 +27,7 @@ fn spark_submits_flags_become_an_application_and_its_files() {
         --jars local:///opt/a.jar,s3a://b/c.jar --archives file:lib/util.zip#env job.py -- --name x";
     let documents = submit(&words.split(' ').collect::<Vec<_>>(), b"").unwrap();
     let [files, application] = &documents[..] else { panic!("{documents:?}") };
-    assert_eq!(files["binaryData"], json!({"job.py": "/wo=", "util.zip": "/wo="}));
+    assert_eq!(files["data"], json!({"job.py": "/wo=", "util.zip": "/wo="}));
     assert_eq!(files["metadata"], application["metadata"]);
     let (name, spec) = (application["metadata"]["name"].as_str().unwrap(), &application["spec"]);
     assert!(
@@ -35,7 +35,7 @@ fn spark_submits_flags_become_an_application_and_its_files() {
         "{application}"
     );
     let expected = json!({
-        "cluster": "etl", "main": "job.py", "arguments": ["--", "--name", "x"], "files": {"configMap": name},
+        "cluster": "etl", "main": "job.py", "arguments": ["--", "--name", "x"], "files": {"secret": name},
         "jars": ["local:///opt/a.jar", "s3a://b/c.jar"], "driver": {"cores": 1, "memory": "2048Mi"},
         "retries": 0, "suspend": false, "ttl": "24h",
         "sparkConf": {
@@ -44,6 +44,25 @@ fn spark_submits_flags_become_an_application_and_its_files() {
         },
     });
     assert_eq!(*spec, expected);
+}
+
+#[test]
+fn a_password_goes_into_the_secret_however_it_is_given() {
+    let words = "--cluster etl --properties-file job.conf --conf spark.hadoop.fs.s3a.secret.key=ZQ1 \
+        --conf spark.kubernetes.driverEnv.DB_PASSWORD=ZQ2 --conf spark.kubernetes.driverEnv.MODE=fast \
+        --driver-java-options -Ddb.pwd=ZQ3 --jars https://etl:ZQ4@example.com/a.jar \
+        https://etl:ZQ5@example.com/job.py --token ZQ6 --db=postgresql://etl:ZQ7@db --day 1 ${secret:ZQ8}";
+    let documents = submit(&words.split(' ').collect::<Vec<_>>(), b"spark.executorEnv.API_KEY ZQ9").unwrap();
+    let [secret, application] = &documents[..] else { panic!("{documents:?}") };
+    assert!(!application.to_string().contains("ZQ"), "{application}");
+    assert_eq!((&secret["kind"], secret["data"].as_object().unwrap().len()), (&json!("Secret"), 9));
+    let spec = &application["spec"];
+    assert_eq!(spec["main"], "https://${secret:.secret-6}@example.com/job.py");
+    assert_eq!([&spec["arguments"][3], &spec["arguments"][4]], ["--day", "1"]);
+    assert_eq!(
+        spec["driver"]["podTemplate"]["spec"]["containers"][0]["env"][1],
+        json!({"name": "MODE", "value": "fast"})
+    );
 }
 
 #[test]
@@ -61,7 +80,7 @@ fn durations_take_days_and_sizes_take_both_spellings() {
 }
 
 #[test]
-fn a_file_that_no_config_map_can_hold_is_copied() {
+fn a_file_that_no_secret_can_hold_is_copied() {
     let documents = submit(&["--cluster", "etl", "two words.py"], b"").unwrap();
     assert_eq!(
         (documents.len(), &documents[0]["metadata"]["annotations"]),

@@ -11,7 +11,6 @@ const MOST_MIB: f64 = 10.0;
 /// Takes turns between the two sessions, in both orders, and gives the median of each.
 const SCRIPT: &str = "
 import statistics
-os.environ.pop('SPARK_REMOTE')
 sessions = [SparkSession.builder.remote(f'sc://{host}:15002').create() for host in ('shared-connect', 'shared-connect-server')]
 def small(spark):
     assert spark.sql('select sum(id) from range(100)').collect()[0][0] == 4950
@@ -36,8 +35,10 @@ async fn main() -> Result<()> {
         // With the JVMs' own compilers, since slow JVMs would flatter the gateway.
         (spec["master"], spec["client"], spec["connect"]["memory"]) = (json!({}), json!({}), json!("2Gi"));
         spec["workerGroups"][0]["max"] = json!(1);
+        // The peer is a client that goes round the gateway, which a closed cluster does not allow.
+        spec["authentication"] = json!({"enabled": false});
         namespace.apply(cluster).await?;
-        let client = Driver::start_client(namespace).await?;
+        let client = Driver::start_bare_client(namespace).await?;
         namespace.cluster_is("shared", "Gateway").await?;
         let mut met = rests(namespace, "before any call").await?;
         client.eval::<()>(&format!("{SCRIPT}small(sessions[0])")).await?;

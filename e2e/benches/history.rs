@@ -34,6 +34,8 @@ async fn main() -> Result<()> {
     let met = Namespace::scope("history", async |namespace| {
         let mut cluster = example::small_cluster("history/cluster.yaml")?;
         cluster["spec"]["client"] = json!({});
+        // This program writes runs and reads them, which in a closed cluster only agents and port-forwards may.
+        cluster["spec"]["authentication"] = json!({"enabled": false});
         (cluster["spec"]["workerGroups"][0]["min"], cluster["spec"]["workerGroups"][0]["max"]) =
             (json!(1), json!(1));
         namespace.provide_volume().await?;

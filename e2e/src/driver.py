@@ -73,7 +73,7 @@ def finish(name: str) -> list[int]:
 def stages() -> list[dict[str, Any]]:
     sc._jsc.sc().listenerBus().waitUntilEmpty()
     port = sc.getConf().get("spark.ui.port", "4040")
-    return json.load(urlopen(f"http://{ADDRESS[0]}:{port}/api/v1/applications/{sc.applicationId}/stages"))
+    return json.load(urlopen(f"http://127.0.0.1:{port}/api/v1/applications/{sc.applicationId}/stages"))
 
 
 def failed_tasks() -> int:

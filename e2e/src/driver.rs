@@ -33,7 +33,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Starts the example of a long-lived driver as `name`, with the ConfigMap `<cluster>-client`. It has no application yet.
+    /// Starts the example of a long-lived driver as `name`, with the Secret `<cluster>-client`. It has no application yet.
     pub async fn start(namespace: &Namespace, name: &str, cluster: &str, image: &str) -> Result<Self> {
         Self::start_on(namespace, name, cluster, image, None).await
     }
@@ -51,7 +51,7 @@ impl Driver {
         pod["spec"]["nodeName"] = json!(node);
         pod["spec"]["restartPolicy"] = json!("Never");
         pod["spec"]["volumes"] = json!([
-            {"name": "client", "configMap": {"name": format!("{cluster}-client")}},
+            {"name": "client", "secret": {"secretName": format!("{cluster}-client")}},
             {"name": "job", "configMap": {"name": name}},
         ]);
         let container = &mut pod["spec"]["containers"][0];
@@ -89,8 +89,18 @@ impl Driver {
 
     /// Starts the notebook example's pod, with PyPI's `pyspark-client` from the cache in place of Jupyter. It borrows the
     /// Python of Spark's image, whose Java and Spark are hidden. Only [`Self::eval`] applies to it.
-    pub async fn start_client(namespace: &Namespace) -> Result<Self> {
+    pub async fn start_client(namespace: &Namespace, cluster: &str) -> Result<Self> {
+        Self::start_notebook(namespace, json!([{"secretRef": {"name": format!("{cluster}-client")}}])).await
+    }
+
+    /// The same without `SPARK_REMOTE`, and so without a token.
+    pub async fn start_bare_client(namespace: &Namespace) -> Result<Self> {
+        Self::start_notebook(namespace, json!([])).await
+    }
+
+    async fn start_notebook(namespace: &Namespace, env_from: Value) -> Result<Self> {
         let mut pod = example::load("notebook/notebook.yaml")?.remove(0);
+        pod["spec"]["containers"][0]["envFrom"] = env_from;
         pod["spec"]["restartPolicy"] = json!("Never");
         pod["spec"]["volumes"] = json!([
             {"name": "packages", "hostPath": {"path": paths::cache().join("connect-client")}},
@@ -126,7 +136,7 @@ impl Driver {
         )?)
     }
 
-    /// Starts an application with these settings over the ConfigMap's, and returns its id.
+    /// Starts an application with these settings over the Secret's, and returns its id.
     pub async fn connect(&self, conf: Value) -> Result<String> {
         self.eval(&format!("connect({})", Value::from(conf.to_string()))).await
     }

@@ -61,7 +61,7 @@ async fn cluster_mode_job(namespace: &Namespace) -> Result<()> {
         "name": "submit", "image": SPARK_4, "command": submit.split(' ').collect::<Vec<_>>(),
         "env": [{"name": "SPARK_CONF_DIR", "value": "/conf"}], "volumeMounts": [{"name": "conf", "mountPath": "/conf"}],
     });
-    let volume = json!({"name": "conf", "configMap": {"name": format!("{CLUSTER}-client")}});
+    let volume = json!({"name": "conf", "secret": {"secretName": format!("{CLUSTER}-client")}});
     let spec = json!({"restartPolicy": "Never", "containers": [container], "volumes": [volume]});
     namespace
         .apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "submit"}, "spec": spec}))

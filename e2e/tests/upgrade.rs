@@ -3,6 +3,7 @@
 //! they cannot change with the code.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -14,6 +15,7 @@ use tidepool_e2e::namespace::pod_ip;
 use tidepool_e2e::operator::OPERATOR_PODS;
 use tidepool_e2e::{Chart, Driver, Namespace, TIDEPOOL_IMAGE, example, http, released, wait};
 use tidepool_testkit::merged;
+use tokio::time::timeout;
 
 const CLUSTER: &str = "shared";
 const GATEWAY: &str = "shared-gateway-0";
@@ -86,12 +88,32 @@ async fn an_upgrade_restarts_no_pod_and_jobs_sessions_and_the_archive_go_on() ->
         namespace.note("no pod was replaced when it was free to be");
 
         ensure!(namespace.condition(CLUSTER, "Recoverable").await?["status"] == "False");
+        let open = namespace.condition(CLUSTER, "Authenticated").await?;
+        ensure!(open["status"] == "False" && open["reason"] == "Open", "{open}");
         namespace.replace_master(CLUSTER).await?;
         namespace.cluster_is(CLUSTER, "Recoverable").await?;
         namespace.note("the next master has a recovery claim");
-        Ok(())
+        it_closes(namespace, &session).await?;
+        can_be_read(namespace, &runs).await
     })
     .await
+}
+
+/// The `session` has no token.
+async fn it_closes(namespace: &Namespace, session: &Driver) -> Result<()> {
+    namespace.cluster_is(CLUSTER, "Authenticated").await?;
+    let ui = format!("{}:80", namespace.service_ip("shared-ui").await?);
+    wait::until("the gateway to close", 60, async || {
+        // A connection to a pod that has just gone is never answered.
+        let reply = timeout(Duration::from_secs(5), http::exchange("GET", &ui, "/", "")).await??;
+        Ok(reply.0 == 401)
+    })
+    .await?;
+    let refusal = has_its_view(session).await.err().context("Connect is still open")?;
+    ensure!(format!("{refusal:#}").contains("the token is wrong or missing"), "{refusal:#}");
+    namespace.settled_workers(CLUSTER, 1).await?;
+    namespace.note("it has closed, and has a worker again");
+    Ok(())
 }
 
 /// A fixed size leaves the operator no reason of its own to start or stop a worker.
@@ -131,9 +153,9 @@ async fn finish_the_job(namespace: &Namespace, job: &Driver) -> Result<()> {
 }
 
 async fn open_a_session(namespace: &Namespace) -> Result<Driver> {
-    let client = Driver::start_client(namespace).await?;
+    let client = Driver::start_bare_client(namespace).await?;
     namespace.cluster_is(CLUSTER, "Gateway").await?;
-    client.eval::<()>("spark = SparkSession.builder.remote(os.environ.pop('SPARK_REMOTE')).create()").await?;
+    client.eval::<()>("spark = SparkSession.builder.remote('sc://shared-connect').create()").await?;
     client.eval::<()>("spark.range(100, numPartitions=1).createTempView('numbers')").await?;
     Ok(client)
 }

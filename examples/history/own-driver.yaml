@@ -26,7 +26,7 @@ spec:
       # If you want no file of `kept` afterwards, add --driver-dir-is-scratch, and the agent erases what it has shipped.
       env:
         - {name: UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
-        - {name: TIDEPOOL_ARCHIVE, valueFrom: {configMapKeyRef: {name: etl-client, key: archive}}}
+        - {name: TIDEPOOL_ARCHIVE, valueFrom: {secretKeyRef: {name: etl-client, key: archive}}}
       volumeMounts:
         - {name: kept, mountPath: /kept}
   containers:
@@ -48,6 +48,6 @@ spec:
         - {name: job, mountPath: /job}
         - {name: kept, mountPath: /kept}
   volumes:
-    - {name: client, configMap: {name: etl-client}}
+    - {name: client, secret: {secretName: etl-client}}
     - {name: job, configMap: {name: own}}
     - {name: kept, emptyDir: {}}

@@ -1,4 +1,5 @@
-# The UI of the Cluster in ../notebook, under a path. Tidepool asks for no login: add your controller's.
+# The UI of the Cluster in ../notebook, under a path. It asks for the Cluster's token, so serve it over HTTPS.
+# If your controller has a login of its own, set `ui: {login: None}` on the Cluster.
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:

@@ -18,8 +18,9 @@ spec:
       image: python:3.10-slim
       command: [sh, -c, pip install --quiet --user jupyterlab pyspark-client==4.1.2 && exec python -m jupyterlab]
       workingDir: /tmp
+      # SPARK_REMOTE, which has the cluster's address and its token.
+      envFrom: [{secretRef: {name: shared-client}}]
       env:
-        - {name: SPARK_REMOTE, value: "sc://shared-connect:15002"}
         - {name: HOME, value: /tmp}
       resources:
         requests: {cpu: 100m, memory: 512Mi}

@@ -6,12 +6,9 @@ metadata:
   name: report
 data:
   report.py: |
-    import os
     from pyspark.sql import SparkSession
 
-    # Set here and not with --conf, which would show the secret in the list of processes.
-    secret = os.environ["SPARK_SECRET"]
-    spark = SparkSession.builder.appName("report").config("spark.authenticate.secret", secret).getOrCreate()
+    spark = SparkSession.builder.appName("report").getOrCreate()
 
     orders = spark.sparkContext.range(1_000_000, numSlices=8).map(lambda order: (order % 3, order))
     print("Totals:", sorted(orders.reduceByKey(lambda a, b: a + b).collect()))
@@ -44,8 +41,6 @@ spec:
             - {name: SPARK_CONF_DIR, value: /etc/spark}
             - name: SPARK_LOCAL_HOSTNAME
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            - name: SPARK_SECRET
-              valueFrom: {secretKeyRef: {name: etl-auth, key: secret}}
           resources:
             requests: {cpu: 250m, memory: 1536Mi}
           securityContext:
@@ -55,5 +50,6 @@ spec:
             - {name: client, mountPath: /etc/spark}
             - {name: job, mountPath: /job}
       volumes:
-        - {name: client, configMap: {name: etl-client}}
+        # It has the cluster's address, its settings and its credentials.
+        - {name: client, secret: {secretName: etl-client}}
         - {name: job, configMap: {name: report}}

@@ -31,4 +31,4 @@ spec:
       volumeMounts:
         - {name: client, mountPath: /etc/spark}
   volumes:
-    - {name: client, configMap: {name: shared-client}}
+    - {name: client, secret: {secretName: shared-client}}

@@ -61,5 +61,5 @@ spec:
             - {name: settings, mountPath: /etc/spark}
             - {name: script, mountPath: /job}
       volumes:
-        - {name: settings, configMap: {name: quickstart-client}}
+        - {name: settings, secret: {secretName: quickstart-client}}
         - {name: script, configMap: {name: hashes}}

@@ -9,8 +9,7 @@ data:
     import os
     from pyspark.sql import SparkSession
 
-    builder = SparkSession.builder.config("spark.executorEnv.DB_PASSWORD", os.environ["DB_PASSWORD"])
-    tasks = builder.getOrCreate().sparkContext.range(1, numSlices=1)
+    tasks = SparkSession.builder.getOrCreate().sparkContext.range(1, numSlices=1)
     print("The executor has", tasks.map(lambda _: len(os.environ["DB_PASSWORD"])).first(), "characters")
 ---
 apiVersion: tidepool.dev/v1alpha1
@@ -20,8 +19,6 @@ metadata:
 spec:
   cluster: etl
   main: job.py
-  files: {configMap: secret}
-  driver:
-    podTemplate:
-      spec:
-        containers: [{name: spark, env: [{name: DB_PASSWORD, valueFrom: {secretKeyRef: {name: db, key: password}}}]}]
+  files: {configMap: secret, secret: db}
+  sparkConf:
+    spark.executorEnv.DB_PASSWORD: ${secret:password}

@@ -11,6 +11,7 @@ mod admission;
 mod apply;
 mod cleanup;
 mod current;
+mod exposed;
 mod gitops;
 mod heartbeat;
 mod metrics;

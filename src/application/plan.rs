@@ -45,7 +45,8 @@ pub fn plan(run: &Run, observed: &Observed) -> Plan {
         None if observed.has_vanished => Attempt::Vanished,
         None => Attempt::Waiting(why_no_pod(run, observed)),
     };
-    let status = gitops::explain_ttl(run, run.next_status(attempt, observed.has_lost_submitter));
+    let mut status = gitops::explain_ttl(run, run.next_status(attempt, observed.has_lost_submitter));
+    super::exposed::warn(run.object, run.status, &mut status, run.now);
     let cleanups: Vec<_> =
         observed.pods.iter().filter_map(|pod| Some((pod.clone(), run.cleanup(pod, &progress)?))).collect();
     Plan {

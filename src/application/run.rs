@@ -194,7 +194,14 @@ impl Run<'_> {
         let pending = match &pod.container {
             ContainerState::Stuck(why) => Some(format!("its driver cannot start: {why}")),
             ContainerState::Waiting => {
-                Some(format!("its driver's pod is starting: if this lasts, see the events of {}", pod.name))
+                let secret = self.object.spec.files.as_ref().and_then(|files| files.secret.as_ref());
+                let check = secret
+                    .map(|name| format!("check that the Secret {name:?} exists, and "))
+                    .unwrap_or_default();
+                Some(format!(
+                    "its driver's pod is starting: if this lasts, {check}see the events of {}",
+                    pod.name
+                ))
             }
             _ => None,
         };

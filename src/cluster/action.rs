@@ -39,6 +39,8 @@ pub enum Action {
         child: Child,
         uid: String,
     },
+    /// Write the Cluster's Secrets again, in case one has been deleted.
+    WriteSecrets,
     Create(NewWorker),
     /// Write a worker's state, and whether the disruption budget covers it.
     SetState {
@@ -138,6 +140,7 @@ impl Action {
                 | Self::CreateServer(_)
                 | Self::Apply { .. }
                 | Self::Remove { .. }
+                | Self::WriteSecrets
                 | Self::SaveProven(_)
         )
     }

@@ -9,7 +9,7 @@ use tidepool_api::names;
 use tidepool_api::reason::{Cause, WorkerState};
 use tidepool_client::pods::{Intent, Role};
 
-use super::access::BUDGET;
+use super::access::{BUDGET, CLIENT_CONFIG, secrets};
 use super::action::{Action, Outcomes, Plan};
 use super::children::Child;
 use super::desired::{BuildContext, Desired};
@@ -119,11 +119,17 @@ impl<'a> Applier<'_, 'a> {
         match action {
             _ if action.rests_on_snapshot() && !self.is_fresh() => Ok(Outcome::Outdated),
             Action::Apply { child, .. } => match child.build(&context).map_err(unbuildable)? {
-                Some(manifest) => writer.apply_child(child.kind, child.name(&cluster.name), manifest).await,
+                Some(manifest) => {
+                    let secrets = if *child == CLIENT_CONFIG { secrets::build(&context) } else { Vec::new() };
+                    writer.apply_child(child.kind, child.name(&cluster.name), manifest, &secrets).await
+                }
                 None => Ok(Outcome::Outdated),
             },
             Action::Remove { child, uid } => {
                 writer.remove_child(child.kind, &child.name(&cluster.name), uid).await
+            }
+            Action::WriteSecrets => {
+                writer.write_secrets(&secrets::build(&context)).await.map(|()| Outcome::Done)
             }
             Action::Create(worker) => {
                 let (cluster, group) = self.desired.spec_of(worker.revision);

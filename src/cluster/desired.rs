@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use tidepool_api::cluster::Cluster;
 use tidepool_api::field::Invalid;
 use tidepool_api::names;
-use tidepool_api::valid::{Group, ImageAndAuth, ValidCluster};
+use tidepool_api::valid::{Group, ImageAndAuth, KeySet, ValidCluster};
 use tidepool_client::pods::{Fault, Role};
 use tidepool_scaling::allocator::PodRequirements;
 use tidepool_scaling::autoscaler::packing::Room;
@@ -59,7 +59,15 @@ impl Desired {
     }
 
     /// Builds each kind of pod once, so that no later round can fail to.
-    fn build(object: &Cluster, cluster: ValidCluster, config: Arc<OperatorConfig>) -> Result<Self, Invalid> {
+    fn build(
+        object: &Cluster,
+        mut cluster: ValidCluster,
+        config: Arc<OperatorConfig>,
+    ) -> Result<Self, Invalid> {
+        if cluster.wants_keys != Some(false) {
+            let rotation = object.annotations().get(names::ROTATED_AT).map_or("", String::as_str);
+            cluster.image_and_auth.keys = Some(config.root_key.key_set(&cluster.uid, rotation).into());
+        }
         let context = BuildContext::of_spec(&cluster, &config);
         master::template(&context)?;
         let groups = cluster.groups.iter();
@@ -164,13 +172,18 @@ impl<'a> BuildContext<'a> {
             .map(|(group, _)| group)
     }
 
+    /// Those in force. `None` while the cluster is open.
+    pub fn keys(&self) -> Option<&'a KeySet> {
+        self.image_and_auth.keys.as_deref()
+    }
+
     pub fn pod(&self, daemon: Daemon) -> SparkPod {
         SparkPod::daemon(self.cluster, self.config, self.image_and_auth, self.adaptation, daemon)
     }
 
     pub fn speed_up(&self, pod: &mut SparkPod, role: Role) {
         if self.cluster.speed_ups.class_data {
-            pod.use_class_data(self.cluster, role);
+            pod.use_class_data(self.cluster, self.keys(), role);
         }
         if self.cluster.speed_ups.late_jit && role != Role::Master {
             pod.optimise_late();

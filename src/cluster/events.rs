@@ -63,6 +63,7 @@ pub fn of_conditions(status: &ClusterStatus, previous: &ClusterStatus) -> Vec<No
             ConditionType::Limited if holds(condition) => true,
             ConditionType::Progressing if holds(condition) => status.gives(kind, &[Reason::UpdateFailing]),
             ConditionType::Gateway | ConditionType::Connect | ConditionType::History => !holds(condition),
+            ConditionType::Authenticated if !status.gives(kind, &[Reason::Closed]) => true,
             _ => return None,
         };
         let text = format!("{} is {}. {}", condition.type_, condition.status, condition.message);

@@ -51,7 +51,7 @@ async fn protect_pods(round: &Round<'_>, uid: &str, cached: &Dependents) -> Resu
     let budget = budget::manifest(&writer.key.namespace, desired::owner(&writer.key.name, uid), covered);
     let found = cached.children.get(BUDGET.kind, &name);
     if found.is_some_and(|found| found.applied.as_ref() != Some(&budget.digest)) {
-        writer.apply_child(BUDGET.kind, name, budget).await?;
+        writer.apply_child(BUDGET.kind, name, budget, &[]).await?;
     }
     for pod in exposed(uid, &cached.pods) {
         apply::label(writer, &pod, WorkerState::Unknown, true, Some(false)).await?;

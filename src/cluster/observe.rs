@@ -7,12 +7,14 @@ use jiff::Timestamp;
 use tidepool_api::reason::{Explanation, Reason};
 use tidepool_client::pods::PodView;
 use tidepool_wire::exchange::{GatewayConfig, GatewayReport};
+use tidepool_wire::key::Purpose;
 use tokio::time::Instant;
 
 use super::desired::Desired;
 use super::drivers::{self, DriverRequest, ScheduledDemand};
 use super::round::Round;
 use super::{connect, gateway, master};
+use crate::queue::Clients;
 use crate::runtime::cache::Dependents;
 use crate::runtime::spark::Host;
 use crate::spark::Snapshot;
@@ -31,6 +33,7 @@ pub struct Observed {
     pub cordons: BTreeMap<String, Timestamp>,
     /// Nodes under these pods that Kubernetes has given up on.
     pub lost: BTreeSet<String>,
+    pub clients: Clients,
     /// From the status, if it is about the current generation.
     pub suspended_at: Option<Timestamp>,
 }
@@ -44,11 +47,17 @@ pub(super) async fn observe(
 ) -> (Observed, Option<Arc<dyn Host>>) {
     let Round { context, writer, previous, wake, .. } = round;
     let cluster = &desired.cluster;
-    let host = |pod: &PodView| {
-        let ip = pod.ip.filter(|_| pod.is_running() && !pod.deleting)?;
-        Some(context.ports.spark.host(&cluster.namespace, &pod.name, ip))
-    };
+    let root_key = &context.config.root_key;
     let before = context.cache.dependents(writer.key);
+    let host_with = |pod: &PodView, key: Option<Arc<str>>| {
+        let ip = pod.ip.filter(|_| pod.is_running() && !pod.deleting)?;
+        Some(context.ports.spark.host(&cluster.namespace, &pod.name, ip, key))
+    };
+    // Each pod is asked with its own key, since keys change one pod after the other.
+    let host = |pod: &PodView| {
+        let keys = pod.image_and_auth.as_ref().and_then(|running| running.keys.as_ref());
+        host_with(pod, keys.map(|keys| root_key.key(&cluster.uid, keys, Purpose::Pages).into()))
+    };
     let master = master::pod(cluster, &before);
     let inherited = before.pods.iter().filter(|pod| master.is_some_and(|master| pod.predates(master)));
     let inherited: Vec<_> = inherited.filter_map(|pod| pod.ip).collect();
@@ -80,10 +89,12 @@ pub(super) async fn observe(
         snapshot.unlisted = poller.unlisted.examine(suspects, snapshot);
     }
 
-    let gateway = match gateway::STATEFUL_SET.pod(cluster, &before).and_then(host) {
-        Some(gateway) => Box::pin(gateway::exchange(gateway, notice)).await,
-        None => None,
-    };
+    let gateway = gateway::STATEFUL_SET.pod(cluster, &before);
+    let gateway =
+        match gateway.and_then(|pod| host_with(pod, Some(root_key.operator_key(&cluster.uid).into()))) {
+            Some(gateway) => Box::pin(gateway::exchange(gateway, notice)).await,
+            None => None,
+        };
 
     // Pods are read after Spark, so that they are no older than what it says of them.
     let kubernetes = context.cache.dependents(writer.key);
@@ -102,6 +113,7 @@ pub(super) async fn observe(
         gateway,
         cordons,
         lost,
+        clients: context.allocator.clients(writer.key),
         suspended_at: suspended_at.map(|time| time.0),
     };
     (observed, master.map(|(_, host)| host))

@@ -2,14 +2,13 @@
 
 use std::io::IsTerminal;
 use std::net::{Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 
 use tidepool_api::units;
 use tidepool_client::KubeconfigArgs;
 use tracing_subscriber::EnvFilter;
 
 use super::{Options, Reach, operate};
-use crate::pods::{NEEDS_IPV4, OperatorConfig};
+use crate::pods::NEEDS_IPV4;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +26,7 @@ pub struct Args {
     /// Look after Clusters in this namespace only; may be repeated [default: all]
     #[arg(long, value_name = "NAMESPACE", value_delimiter = ',')]
     watch_namespace: Vec<String>,
-    /// The Lease to lead on, in the operator's or the kubeconfig's namespace
+    /// The Lease to lead on, in the operator's or the kubeconfig's namespace. The Secret NAME-root-key is there too
     #[arg(long, value_name = "NAME", default_value = "tidepool")]
     lease_name: String,
     /// Tidepool's own image, for the agent and the memory pool's Java binding [default: pods get neither]
@@ -86,13 +85,6 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
     let mut config = args.kubeconfig.config().await?;
     // The client would repeat a delete long after the reading behind it. Rounds decide afresh instead.
     config.default_retry = false;
-    let own = OperatorConfig {
-        namespace: config.default_namespace.clone(),
-        image: args.agent_image,
-        image_pull_policy: args.agent_image_pull_policy,
-        agent: !args.no_agent,
-        mempool_unit: args.mempool_unit,
-    };
     args.watch_namespace.sort();
     args.watch_namespace.dedup();
     let options = Options {
@@ -100,8 +92,13 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
         reach: args.reach,
         max_pending: args.max_pending,
         namespaces: args.watch_namespace,
+        namespace: config.default_namespace.clone(),
+        root_key_secret: format!("{}-root-key", args.lease_name),
         lease_name: args.lease_name,
-        config: Arc::new(own),
+        image: args.agent_image,
+        image_pull_policy: args.agent_image_pull_policy,
+        agent: !args.no_agent,
+        mempool_unit: args.mempool_unit,
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, "starting");
     operate(config.try_into()?, options).await

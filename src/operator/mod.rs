@@ -2,6 +2,7 @@
 
 pub mod args;
 mod finalizers;
+mod identity;
 mod namespaces;
 mod permissions;
 
@@ -44,8 +45,37 @@ pub struct Options {
     pub max_pending: u32,
     /// Empty for all.
     pub namespaces: Vec<String>,
+    /// Its own namespace, which has its lease and its root key.
+    pub namespace: String,
     pub lease_name: String,
-    pub config: Arc<OperatorConfig>,
+    pub root_key_secret: String,
+    pub image: Option<String>,
+    pub image_pull_policy: Option<String>,
+    pub agent: bool,
+    pub mempool_unit: i64,
+}
+
+impl Options {
+    async fn config(&self, client: &Client) -> anyhow::Result<OperatorConfig> {
+        Ok(OperatorConfig {
+            namespace: self.namespace.clone(),
+            image: self.image.clone(),
+            image_pull_policy: self.image_pull_policy.clone(),
+            agent: self.agent,
+            mempool_unit: self.mempool_unit,
+            root_key: identity::root_key(client, &self.root_key_secret).await?,
+            root_key_secret: self.root_key_secret.clone(),
+            account: identity::account(client).await?,
+        })
+    }
+}
+
+/// What the controllers are told beside [`OperatorConfig`].
+pub struct Scope<'a> {
+    pub reach: Reach,
+    pub max_pending: u32,
+    /// Empty for all.
+    pub namespaces: &'a [String],
 }
 
 /// Runs the operator until SIGTERM or SIGINT, leading whenever it holds the lease.
@@ -63,10 +93,12 @@ pub async fn operate(client: Client, options: Options) -> anyhow::Result<()> {
         Reach::PortForward => Arc::new(spark::PortForward(client.clone())),
     };
     let mut lease =
-        Election::new(client.clone(), &options.config.namespace, &options.lease_name, &options.namespaces);
+        Election::new(client.clone(), &options.namespace, &options.lease_name, &options.namespaces);
     let lead = async {
         let (needed, wanted) = (permissions::needed(&options), permissions::wanted(&options));
         preflight::check(&client, permissions::RESOURCES, &needed, &wanted).await?;
+        let scope =
+            Scope { reach: options.reach, max_pending: options.max_pending, namespaces: &options.namespaces };
         loop {
             let tenure = lease.acquire(|| probes.stand_by()).await;
             tracing::info!("leading");
@@ -74,8 +106,13 @@ pub async fn operate(client: Client, options: Options) -> anyhow::Result<()> {
             let kubernetes = Kubernetes::new(client.clone(), move || held.holds());
             let (term, clock) = (Arc::new(move || renewed.term()), Arc::new(SteadyClock::default()));
             let ports = Ports { term, kubernetes, spark: spark.clone(), clock: clock.clone() };
+            // Each leader reads the root key afresh, since a standby may be older than it.
+            let leading = async {
+                let config = preflight::in_time(options.config(&client)).await?;
+                lead(ports, Arc::new(config), &scope, &probes).await
+            };
             tokio::select! {
-                result = lead(ports, &options, &probes) => return result,
+                result = leading => return result,
                 () = lease.renew(&tenure) => tracing::warn!("lost the lease, and stopped writing"),
                 () = clock.until_set_back() => tracing::warn!("the clock was set back, so the controllers start again"),
             }
@@ -93,20 +130,25 @@ pub async fn operate(client: Client, options: Options) -> anyhow::Result<()> {
 
 /// Runs the watches, the allocator and the controllers. Dropping it ends them all, so nothing decided under
 /// one lease carries over to the next. Returns only if a task has panicked.
-pub async fn lead(ports: Ports, options: &Options, probes: &Probes) -> anyhow::Result<()> {
+pub async fn lead(
+    ports: Ports,
+    config: Arc<OperatorConfig>,
+    scope: &Scope<'_>,
+    probes: &Probes,
+) -> anyhow::Result<()> {
     let (metrics, mut tasks) = (Metrics::new()?, JoinSet::new());
     let kubernetes = ports.kubernetes.clone();
     let (allocator, allocating) = Allocator::watching(
         (kubernetes.client.clone(), ports.clock.clone()),
-        options.namespaces.clone(),
-        options.max_pending,
+        scope.namespaces.to_vec(),
+        scope.max_pending,
         metrics.registry(),
         move || kubernetes.leads(),
     );
     tasks.spawn(allocating);
     let cache = Arc::new(Cache::default());
     let applications = Arc::new(Cache::default());
-    let (config, dry_runs) = (options.config.clone(), Semaphore::new(8));
+    let dry_runs = Semaphore::new(8);
     let admissions = Default::default();
     let context =
         Arc::new(Context { ports, config, cache: cache.clone(), allocator, admissions, metrics, dry_runs });
@@ -114,8 +156,8 @@ pub async fn lead(ports: Ports, options: &Options, probes: &Probes) -> anyhow::R
     let leadership = Arc::new(Leadership { context: context.clone(), has_started: AtomicBool::new(false) });
     probes.lead(Arc::<Leadership>::downgrade(&leadership));
 
-    let namespaces = Arc::new(Namespaces::new(context.clone(), applications.clone(), options.reach)?);
-    let watches = namespaces.start(&options.namespaces).await;
+    let namespaces = Arc::new(Namespaces::new(context.clone(), applications.clone(), scope.reach)?);
+    let watches = namespaces.start(scope.namespaces).await;
     while !context.allocator.synced() {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -18,6 +18,7 @@ const WATCHED_NAMESPACES: &[Need] = &[
     ("", "pods", "get create patch delete"),
     ("", "services", OPTIONAL_CHILD),
     ("", "configmaps", CHILD),
+    ("", "secrets", "create update"),
     ("", "persistentvolumeclaims", OPTIONAL_CHILD),
     ("apps", "statefulsets", OPTIONAL_CHILD),
     ("policy", "poddisruptionbudgets", CHILD),
@@ -40,10 +41,16 @@ pub fn needed(options: &Options) -> Vec<Permission<'_>> {
         needed.extend(to_serve(None, options.reach));
     }
     needed.extend(EVERYWHERE.iter().map(|need| within(None, need)));
-    let lease =
-        |verbs| within(Some(options.config.namespace.as_str()), &("coordination.k8s.io", "leases", verbs));
-    needed.push(lease("create"));
-    needed.push(Permission { name: Some(&options.lease_name), ..lease("get update") });
+    let own = |need: Need| within(Some(options.namespace.as_str()), &need);
+    needed.extend([
+        own(("coordination.k8s.io", "leases", "create")),
+        Permission {
+            name: Some(&options.lease_name),
+            ..own(("coordination.k8s.io", "leases", "get update"))
+        },
+        own(("", "secrets", "create")),
+        Permission { name: Some(&options.root_key_secret), ..own(("", "secrets", "get")) },
+    ]);
     needed
 }
 

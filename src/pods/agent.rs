@@ -2,12 +2,14 @@
 
 use k8s_openapi::api::core::v1::VolumeMount;
 use tidepool_api::names::{self, AGENT_PORT};
-use tidepool_api::valid::ValidCluster;
+use tidepool_api::valid::{KeySet, ValidCluster};
 use tidepool_client::pods::{Role, WORK_DIR};
 use tidepool_launcher::plan::ENDED_FILE;
+use tidepool_wire::key::Purpose;
 
 use super::builder::{mount, port};
 use super::gateway::archive_address;
+use super::keys::key_variable;
 use super::{KEPT_DIR, OperatorConfig, SparkPod, empty_dir, from_field, launcher, variable};
 
 /// An ordinary container after `spark`. As a native sidecar it would start first, and a missing image
@@ -39,9 +41,14 @@ pub fn add(pod: &mut SparkPod, config: &OperatorConfig, role: Role) {
 
 impl SparkPod {
     /// Has the agent ship to the archive. For a `driver`, with the name that people know it by.
-    pub fn ship(&mut self, cluster: &ValidCluster, driver: Option<&str>) {
-        let mut variables =
-            vec![variable("TIDEPOOL_ARCHIVE", &format!("http://{}", archive_address(cluster)))];
+    pub fn ship(&mut self, cluster: &ValidCluster, keys: Option<&KeySet>, driver: Option<&str>) {
+        let mut variables = Vec::new();
+        let mut address = format!("http://{}", archive_address(cluster));
+        if let Some(keys) = keys {
+            variables.push(key_variable("TIDEPOOL_ARCHIVE_KEY", cluster, keys, Purpose::Agent));
+            address += "?key=$(TIDEPOOL_ARCHIVE_KEY)";
+        }
+        variables.push(variable("TIDEPOOL_ARCHIVE", &address));
         if let Some(name) = driver {
             // A Connect server's pod has the same name each time.
             let id =

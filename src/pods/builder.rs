@@ -7,15 +7,19 @@ use k8s_openapi::api::core::v1::{
 };
 use kube::api::ObjectMeta;
 use serde_json::json;
+use tidepool_api::cluster::SecretRef;
 use tidepool_api::field::Invalid;
 use tidepool_api::names;
-use tidepool_api::spark_conf::{SparkConf, properties};
+use tidepool_api::spark_conf::{AUTHENTICATE, SparkConf, properties};
 use tidepool_api::template::Template;
 use tidepool_api::valid::{ImageAndAuth, ValidCluster};
 use tidepool_client::pods::{CONF_ANNOTATION, Role};
 use tidepool_launcher::plan::{CONF_FILE, Plan};
 
-use super::{Adaptation, OperatorConfig, agent, host_network, requesting, strings, unprivileged, variable};
+use super::{
+    Adaptation, OffLimits, OperatorConfig, agent, host_network, keys, redaction, requesting, strings,
+    unprivileged, variable,
+};
 
 /// The `spark` user of the official images. `runAsNonRoot` needs the number.
 const USER: i64 = 185;
@@ -66,6 +70,7 @@ pub struct SparkPod {
     pub plan: Plan,
     arguments: Vec<String>,
     adaptation: Adaptation,
+    off_limits: OffLimits,
 }
 
 impl SparkPod {
@@ -76,10 +81,20 @@ impl SparkPod {
         adaptation: Adaptation,
         daemon: Daemon,
     ) -> Self {
-        let mut settings = strings([("spark.ui.reverseProxy", "true"), ("spark.ui.killEnabled", "false")]);
+        let mut settings = strings([
+            ("spark.ui.reverseProxy", "true"),
+            ("spark.ui.killEnabled", "false"),
+            // A worker logs its executors' Java options.
+            (redaction::SETTING, &redaction::with_any_key(redaction::PATTERN)),
+        ]);
         settings.extend(daemon.conf);
         settings.extend(cluster.spark_conf.clone());
-        settings.extend(image_and_auth.auth.iter().flat_map(|_| strings([("spark.authenticate", "true")])));
+        if image_and_auth.authenticates() {
+            settings.insert(AUTHENTICATE.into(), "true".into());
+        }
+        if let Some(key_set) = &image_and_auth.keys {
+            keys::close_pages(&mut settings, key_set);
+        }
         let launch = [daemon.class, "--properties-file", CONF_FILE].map(String::from);
         let jvm = Jvm {
             role: daemon.role,
@@ -94,6 +109,9 @@ impl SparkPod {
         let mut pod = Self::new(cluster, config, image_and_auth, adaptation, jvm);
         pod.set(variable("SPARK_DAEMON_MEMORY", &format!("{}m", daemon.heap_mib)));
         pod.set(variable("SPARK_DAEMON_JAVA_OPTS", QUICK_START));
+        if image_and_auth.keys.is_some() {
+            pod.mount_filter(cluster);
+        }
         pod
     }
 
@@ -132,17 +150,13 @@ impl SparkPod {
             plan: Plan::default(),
             arguments: jvm.arguments,
             adaptation,
+            off_limits: config.off_limits(&cluster.namespace),
         };
         pod.set(from_field("POD_IP", "status.podIP"));
         pod.set(variable("SPARK_LOCAL_HOSTNAME", "$(POD_IP)"));
         pod.set(variable("SPARK_LAUNCHER_OPTS", QUICK_START));
-        if let Some(secret) = &image_and_auth.auth {
-            let key =
-                SecretKeySelector { name: secret.name.clone(), key: secret.key.clone(), optional: None };
-            pod.set(from_source(
-                "_SPARK_AUTH_SECRET",
-                EnvVarSource { secret_key_ref: Some(key), ..Default::default() },
-            ));
+        if let Some(secret) = keys::spark_secret(cluster, image_and_auth) {
+            pod.set(from_secret("_SPARK_AUTH_SECRET", secret));
         }
         let files = Volume {
             name: FILES_VOLUME.into(),
@@ -205,7 +219,7 @@ impl SparkPod {
     /// Lays the user's template, which is at `field`, over ours.
     pub fn finish(mut self, theirs: &Template, field: &str) -> Result<PodTemplateSpec, Invalid> {
         let launch = self.seal_plan();
-        let Self { metadata, mut spec, spark, arguments, adaptation, .. } = self;
+        let Self { metadata, mut spec, spark, arguments, adaptation, off_limits, .. } = self;
         let size: usize =
             metadata.annotations.iter().flatten().map(|(key, value)| key.len() + value.len()).sum();
         if size > ANNOTATION_BYTES {
@@ -219,7 +233,7 @@ impl SparkPod {
         }
         let command = launch.into_iter().chain(arguments);
         spec.containers.insert(0, Container { command: Some(command.collect()), ..spark });
-        merged(metadata, &spec, adaptation, theirs, field)
+        merged(metadata, &spec, adaptation, &off_limits, theirs, field)
     }
 }
 
@@ -228,6 +242,7 @@ pub(super) fn merged(
     metadata: ObjectMeta,
     ours: &PodSpec,
     adaptation: Adaptation,
+    off_limits: &OffLimits,
     theirs: &Template,
     field: &str,
 ) -> Result<PodTemplateSpec, Invalid> {
@@ -240,6 +255,7 @@ pub(super) fn merged(
     // Settings for an agent that is turned off describe no container.
     if let Some(merged) = &mut merged.spec {
         merged.containers.retain(|container| container.name != names::AGENT || container.image.is_some());
+        off_limits.check(merged, field)?;
         adaptation.complete(merged, ours);
         host_network::use_cluster_dns(merged);
         if let Some(role) = role {
@@ -278,26 +294,33 @@ pub fn claimed(name: &str, claim_name: String) -> Volume {
     Volume { name: name.into(), persistent_volume_claim: Some(claim), ..Default::default() }
 }
 
-/// With these keys of a Secret, each under a name, or else with all. The pod starts without them, so that it can say what is missing.
+/// With these keys of a Secret, each under a name, or else with all.
 pub fn secret_volume(name: &str, secret: &str, files: &[(&str, &str)]) -> Volume {
-    let source = SecretVolumeSource {
-        secret_name: Some(secret.into()),
-        items: Some(items(files)),
-        optional: Some(true),
-        default_mode: None,
-    };
+    let source =
+        SecretVolumeSource { secret_name: Some(secret.into()), items: items(files), ..Default::default() };
     Volume { name: name.into(), secret: Some(source), ..Default::default() }
+}
+
+/// Lets the pod start without that Secret, so that it can say what is missing.
+pub fn optional(mut secret_volume: Volume) -> Volume {
+    secret_volume.secret.get_or_insert_default().optional = Some(true);
+    secret_volume
 }
 
 /// With these keys of a ConfigMap, each under a name, or else with all.
 pub fn config_map_volume(name: &str, config_map: String, files: &[(&str, &str)]) -> Volume {
-    let items = (!files.is_empty()).then(|| items(files));
-    let source = ConfigMapVolumeSource { name: config_map, items, ..Default::default() };
+    let source = ConfigMapVolumeSource { name: config_map, items: items(files), ..Default::default() };
     Volume { name: name.into(), config_map: Some(source), ..Default::default() }
 }
 
-fn items(files: &[(&str, &str)]) -> Vec<KeyToPath> {
-    files.iter().map(|&(key, path)| KeyToPath { key: key.into(), path: path.into(), mode: None }).collect()
+fn items(files: &[(&str, &str)]) -> Option<Vec<KeyToPath>> {
+    let item = |&(key, path): &(&str, &str)| KeyToPath { key: key.into(), path: path.into(), mode: None };
+    (!files.is_empty()).then(|| files.iter().map(item).collect())
+}
+
+pub fn from_secret(name: &str, secret: SecretRef) -> EnvVar {
+    let key = SecretKeySelector { name: secret.name, key: secret.key, optional: None };
+    from_source(name, EnvVarSource { secret_key_ref: Some(key), ..Default::default() })
 }
 
 /// A variable with the value of one of the pod's own fields.

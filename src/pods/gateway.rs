@@ -2,31 +2,51 @@
 
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec, Volume, VolumeMount};
 use kube::api::ObjectMeta;
-use tidepool_api::cluster::{Place, ValidGateway};
+use tidepool_api::cluster::{Login, Place, ValidGateway};
 use tidepool_api::field::Invalid;
-use tidepool_api::names::{self, ARCHIVE_SUFFIX, CONNECT_SERVER_SUFFIX, HISTORY_PORT, HISTORY_SUFFIX};
-use tidepool_api::valid::ValidCluster;
+use tidepool_api::names::{
+    self, ARCHIVE_SUFFIX, CLIENT_SUFFIX, CONNECT_SERVER_SUFFIX, HISTORY_PORT, HISTORY_SUFFIX,
+};
+use tidepool_api::valid::{KeySet, ValidCluster};
 use tidepool_client::pods::Role;
+use tidepool_wire::key::Purpose;
 use tidepool_wire::ports::{ARCHIVE_PORT, CONNECT_PORT, GATEWAY_PORT, GATEWAY_UI_PORT, MASTER_UI_PORT};
 
 use super::builder::{merged, mount, port, restricted};
-use super::{Adaptation, OperatorConfig, claimed, secret_volume, strings, variable};
+use super::keys::{OPERATOR_DIGEST_KEY, key_volume};
+use super::{
+    Adaptation, OperatorConfig, claimed, config_map_volume, optional, secret_volume, strings, variable,
+};
 
 pub const TOKEN_DIR: &str = "/etc/tidepool-token";
 const TLS_DIR: &str = "/etc/tidepool-tls";
+const KEYS_DIR: &str = "/etc/tidepool-keys";
+const KEYS: &[Purpose] = &[Purpose::Pages, Purpose::Token, Purpose::Agent, Purpose::Guest, Purpose::History];
+const OPERATOR_DIR: &str = "/etc/tidepool-operator";
 const ARCHIVE_DIR: &str = "/var/lib/tidepool";
 const CREDENTIALS_DIR: &str = "/etc/tidepool-archive";
 /// A query's stream ends within two minutes, and its client then asks the next gateway for the rest.
 const GRACE_SECONDS: i64 = 150;
 
-/// The archive's host, port and key. Only those who may read the Cluster or its pods know its UID.
+/// The archive's host and port, and the start of its paths.
 pub fn archive_address(cluster: &ValidCluster) -> String {
     format!("{}:{ARCHIVE_PORT}/{}", cluster.service_host(ARCHIVE_SUFFIX), cluster.uid)
 }
 
 pub fn token_volume(cluster: &ValidCluster) -> Option<Volume> {
     let token = cluster.connect.as_ref()?.token.as_ref()?;
-    Some(secret_volume("tidepool-token", &token.name, &[(&token.key, "token")]))
+    Some(optional(secret_volume("tidepool-token", &token.name, &[(&token.key, "token")])))
+}
+
+/// A gateway reads its keys and its kind of login only at its start.
+pub fn revision(cluster: &ValidCluster, gateway: &ValidGateway, keys: Option<&KeySet>) -> String {
+    let login = if cluster.login == Login::None { "-login" } else { "" };
+    keys.map_or_else(|| gateway.revision.clone(), |keys| format!("{}+{}{login}", gateway.revision, keys.id()))
+}
+
+/// The ID of the keys that a gateway of this [`revision`] has.
+pub fn keys_id(revision: &str) -> Option<&str> {
+    revision.split(['+', '-']).nth(1)
 }
 
 pub fn template(
@@ -34,6 +54,7 @@ pub fn template(
     config: &OperatorConfig,
     adaptation: Adaptation,
     gateway: &ValidGateway,
+    keys: Option<&KeySet>,
 ) -> Result<PodTemplateSpec, Invalid> {
     let problem = "the operator does not know its image: start it with --agent-image, as the chart does";
     let mut container = config
@@ -81,14 +102,24 @@ pub fn template(
             }
             Place::Bucket { url, secret } => {
                 arguments.push(format!("--archive={url}"));
-                credentials = secret.as_ref().map(|name| secret_volume("tidepool-archive", name, &[]));
+                credentials =
+                    secret.as_ref().map(|name| optional(secret_volume("tidepool-archive", name, &[])));
             }
         }
     }
     let tls = cluster.connect.as_ref().and_then(|connect| connect.tls.as_ref());
-    let tls = tls
-        .map(|name| secret_volume("tidepool-tls", name, &[("tls.crt", "tls.crt"), ("tls.key", "tls.key")]));
+    let tls = tls.map(|name| {
+        optional(secret_volume("tidepool-tls", name, &[("tls.crt", "tls.crt"), ("tls.key", "tls.key")]))
+    });
+    let client_config = names::child(&cluster.name, CLIENT_SUFFIX);
+    let digest = keys
+        .map(|_| config_map_volume("tidepool-operator", client_config, &[(OPERATOR_DIGEST_KEY, "digest")]));
+    if keys.is_some() && cluster.login == Login::None {
+        arguments.push("--no-login".into());
+    }
     for (volume, path, argument) in [
+        (keys.map(|keys| key_volume(cluster, keys, KEYS)), KEYS_DIR, format!("--keys={KEYS_DIR}")),
+        (digest, OPERATOR_DIR, format!("--operator-digest={OPERATOR_DIR}/digest")),
         (token_volume(cluster), TOKEN_DIR, format!("--token={TOKEN_DIR}/token")),
         (tls, TLS_DIR, format!("--tls={TLS_DIR}")),
         (credentials, CREDENTIALS_DIR, format!("--archive-credentials={CREDENTIALS_DIR}")),
@@ -108,7 +139,7 @@ pub fn template(
             (names::CLUSTER, &cluster.name),
             (names::ROLE, Role::Gateway.into()),
         ])),
-        annotations: Some(strings([(names::REVISION, &gateway.revision)])),
+        annotations: Some(strings([(names::REVISION, &revision(cluster, gateway, keys))])),
         ..Default::default()
     };
     let mut spec = PodSpec {
@@ -120,5 +151,6 @@ pub fn template(
     };
     // Otherwise each start would wait for the kubelet to go through every file of the archive.
     spec.security_context.get_or_insert_default().fs_group_change_policy = Some("OnRootMismatch".into());
-    merged(metadata, &spec, adaptation, &gateway.template, "spec.gateway.podTemplate")
+    let off_limits = config.off_limits(&cluster.namespace);
+    merged(metadata, &spec, adaptation, &off_limits, &gateway.template, "spec.gateway.podTemplate")
 }

@@ -43,7 +43,7 @@ impl SparkPod {
         self.mount_read_only(LIBRARIES, empty_dir(NAME));
         // A worker adds its own class path to that of every executor and driver that it starts, and the jar
         // finds the native library beside itself.
-        self.plan.trailing_class_path = Some(format!("{LIBRARIES}/tidepool-mempool.jar"));
+        self.plan.add_to_class_path(&format!("{LIBRARIES}/tidepool-mempool.jar"));
     }
 }
 

@@ -9,8 +9,11 @@ pub mod gateway;
 pub mod guard;
 mod host_network;
 mod jit;
+pub mod keys;
 mod launcher;
 mod mempool;
+mod off_limits;
+pub mod redaction;
 mod scratch;
 
 use std::collections::BTreeMap;
@@ -18,11 +21,15 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Capabilities, Container, EnvVar, ResourceRequirements, SecurityContext};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use tidepool_api::ObjectKey;
 
 pub use self::adaptation::Adaptation;
 pub use self::builder::{
-    Daemon, Jvm, SparkPod, claimed, config_map_volume, empty_dir, from_field, secret_volume,
+    Daemon, Jvm, SparkPod, claimed, config_map_volume, empty_dir, from_field, from_secret, optional,
+    secret_volume,
 };
+use self::off_limits::OffLimits;
+use crate::root_key::RootKey;
 
 /// A driver writes here what its agent ships to the archive.
 pub const KEPT_DIR: &str = "/var/lib/spark/kept";
@@ -30,7 +37,7 @@ pub const KEPT_DIR: &str = "/var/lib/spark/kept";
 pub const NEEDS_IPV4: &str = "has an IPv6 address, which Tidepool does not support: \
                               use a cluster with IPv4, or a dual-stack one that has IPv4 first";
 
-/// What the operator's own flags add to every cluster. Changing it outdates no pod.
+/// What the operator's own flags and identity add to every cluster. Changing the flags outdates no pod.
 #[derive(Clone, Debug)]
 pub struct OperatorConfig {
     /// The operator's namespace, from which the NetworkPolicies admit it.
@@ -42,8 +49,14 @@ pub struct OperatorConfig {
     pub agent: bool,
     /// The size in bytes of the device plugin's unit.
     pub mempool_unit: i64,
+    pub root_key: RootKey,
+    /// The Secret in its namespace that has that key.
+    pub root_key_secret: String,
+    /// The service account that it runs as, if it does.
+    pub account: Option<ObjectKey>,
 }
 
+#[cfg(test)]
 impl Default for OperatorConfig {
     fn default() -> Self {
         Self {
@@ -52,11 +65,22 @@ impl Default for OperatorConfig {
             image_pull_policy: None,
             agent: true,
             mempool_unit: 64 << 20,
+            root_key: RootKey::new(&[]),
+            root_key_secret: "tidepool-root-key".into(),
+            account: None,
         }
     }
 }
 
 impl OperatorConfig {
+    fn off_limits(&self, namespace: &str) -> OffLimits {
+        let account = self.account.as_ref().filter(|account| account.namespace == namespace);
+        OffLimits {
+            account: account.map(|account| account.name.clone()),
+            root_key: (self.namespace == namespace).then(|| self.root_key_secret.clone()),
+        }
+    }
+
     /// A small container from our own image, if we know it.
     fn container(&self, name: &str, command: &[&str]) -> Option<Container> {
         Some(Container {

@@ -14,6 +14,7 @@ use tidepool_scaling::allocator::{Charge, Grant, Ledger, Request};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
+use super::clients::{ClientPods, Clients};
 use super::metrics::Metrics;
 use super::pace::Pace;
 use super::status::Statuses;
@@ -56,6 +57,7 @@ pub(super) struct State {
     /// The draining nodes, each with the time when it began to be.
     pub cordons: BTreeMap<String, Timestamp>,
     pub lost: BTreeSet<String>,
+    pub clients: ClientPods,
 }
 
 impl Allocator {
@@ -97,6 +99,7 @@ impl Allocator {
             wakers: HashMap::new(),
             cordons: BTreeMap::new(),
             lost: BTreeSet::new(),
+            clients: ClientPods::default(),
         };
         Self(Arc::new(Shared {
             state: Mutex::new(state),
@@ -204,6 +207,10 @@ impl Allocator {
     pub(crate) fn lost<'a>(&self, nodes: impl Iterator<Item = &'a String>) -> BTreeSet<String> {
         let state = self.state();
         nodes.filter(|node| state.lost.contains(*node)).cloned().collect()
+    }
+
+    pub(crate) fn clients(&self, cluster: &ObjectKey) -> Clients {
+        self.state().clients.of(cluster)
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {

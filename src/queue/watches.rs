@@ -12,6 +12,7 @@ use tidepool_api::queue::Queue;
 use tidepool_client::watch::{Change, Health, Keep, Pruned, changes};
 use tidepool_scaling::allocator::{BoundPod, Node, cordoned_since};
 
+use super::clients::{self, ClientPods, Use};
 use super::status::Statuses;
 use super::{Allocator, Trigger};
 
@@ -121,6 +122,7 @@ struct KeptPod {
     name: String,
     /// The room that it takes, if it is on a node.
     bound: Option<BoundPod>,
+    uses: Vec<(String, Use)>,
 }
 
 impl Keep<core::Pod> for KeptPod {
@@ -129,12 +131,14 @@ impl Keep<core::Pod> for KeptPod {
             namespace: pod.namespace().unwrap_or_default(),
             name: pod.name_any(),
             bound: BoundPod::of(&pod),
+            uses: clients::uses(&pod),
         }
     }
 }
 
 async fn pods(allocator: &Allocator, api: Api<Pruned<core::Pod, KeptPod>>) {
     let apply = |change: Change<KeptPod>| {
+        note_clients(&mut allocator.state().clients, &change);
         allocator.update(Trigger::Pod, |ledger| match change {
             Change::Listed(pods) => ledger
                 .set_all_pods(pods.into_iter().filter_map(|pod| Some((pod.namespace, pod.name, pod.bound?)))),
@@ -145,6 +149,19 @@ async fn pods(allocator: &Allocator, api: Api<Pruned<core::Pod, KeptPod>>) {
     };
     let config = Config::default().fields(TAKES_ROOM);
     changes(api, config, allocator.0.healths.pods.clone(), Pruned::kept).for_each(apply).await;
+}
+
+fn note_clients(clients: &mut ClientPods, change: &Change<KeptPod>) {
+    match change {
+        Change::Listed(pods) => {
+            clients.clear();
+            for pod in pods.iter().filter(|pod| !pod.uses.is_empty()) {
+                clients.put(&pod.namespace, &pod.name, &pod.uses);
+            }
+        }
+        Change::Put(pod) => clients.put(&pod.namespace, &pod.name, &pod.uses),
+        Change::Deleted(pod) => clients.delete(&pod.namespace, &pod.name, &pod.uses),
+    }
 }
 
 async fn queues(allocator: &Allocator, api: Api<Queue>, statuses: &Statuses) {

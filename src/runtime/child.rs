@@ -102,6 +102,8 @@ pub struct ChildView {
     pub image_and_auth: Option<ImageAndAuth>,
     /// The annotation [`names::RECOVERY`].
     pub recovery: Option<Box<str>>,
+    /// It has the annotation [`names::SECRETS`].
+    pub has_secrets: bool,
     /// It is a claim that has a volume.
     pub is_bound: bool,
 }
@@ -126,6 +128,7 @@ impl From<&ObjectMeta> for ChildView {
             applied: annotation(names::APPLIED).cloned(),
             image_and_auth: annotation(names::LOCKSTEP).and_then(|text| serde_json::from_str(text).ok()),
             recovery: annotation(names::RECOVERY).map(|text| text.as_str().into()),
+            has_secrets: annotation(names::SECRETS).is_some(),
             is_bound: annotation("pv.kubernetes.io/bind-completed").is_some(),
         }
     }

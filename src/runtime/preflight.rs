@@ -48,7 +48,7 @@ pub async fn denied(client: &Client, needed: &[Permission<'_>]) -> anyhow::Resul
     in_time(review(client, needed)).await
 }
 
-async fn in_time<T>(check: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+pub async fn in_time<T>(check: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::time::timeout(DEADLINE, check)
         .await
         .context("the API server does not answer: check the kubeconfig")?

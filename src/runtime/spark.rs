@@ -13,7 +13,8 @@ use tidepool_client::port_forward;
 use tidepool_wire::http::{self, Route};
 
 pub trait Spark: Send + Sync {
-    fn host(&self, namespace: &str, pod: &str, ip: IpAddr) -> Arc<dyn Host>;
+    /// `key` goes with every request to that pod.
+    fn host(&self, namespace: &str, pod: &str, ip: IpAddr, key: Option<Arc<str>>) -> Arc<dyn Host>;
 }
 
 /// One pod.
@@ -45,8 +46,8 @@ pub type Reader<'a> = &'a mut (dyn FnMut(&[u8]) + Send);
 pub struct Direct;
 
 impl Spark for Direct {
-    fn host(&self, _: &str, _: &str, ip: IpAddr) -> Arc<dyn Host> {
-        Arc::new(Route::Direct(ip))
+    fn host(&self, _: &str, _: &str, ip: IpAddr, key: Option<Arc<str>>) -> Arc<dyn Host> {
+        Arc::new(Pod { route: Route::Direct(ip), key })
     }
 }
 
@@ -54,21 +55,26 @@ impl Spark for Direct {
 pub struct PortForward(pub Client);
 
 impl Spark for PortForward {
-    fn host(&self, namespace: &str, pod: &str, _: IpAddr) -> Arc<dyn Host> {
+    fn host(&self, namespace: &str, pod: &str, _: IpAddr, key: Option<Arc<str>>) -> Arc<dyn Host> {
         let pods = Api::namespaced(self.0.clone(), namespace);
-        Arc::new(port_forward::route(pods, pod.into()))
+        Arc::new(Pod { route: port_forward::route(pods, pod.into()), key })
     }
 }
 
-impl Host for Route {
+struct Pod {
+    route: Route,
+    key: Option<Arc<str>>,
+}
+
+impl Host for Pod {
     fn connect(&self, port: u16) -> Box<dyn Connection> {
-        Box::new(http::Connection::new(self.clone(), port))
+        Box::new(http::Connection::new(self.route.clone(), port).with_key(self.key.as_deref()))
     }
 
     fn accepts(&self, port: u16, time: Duration) -> BoxFuture<'_, bool> {
         Box::pin(async move {
             // A port-forward opens whether or not anything listens.
-            let Self::Direct(ip) = self else { return false };
+            let Route::Direct(ip) = &self.route else { return false };
             let connecting = tokio::net::TcpStream::connect((*ip, port));
             matches!(tokio::time::timeout(time, connecting).await, Ok(Ok(_)))
         })

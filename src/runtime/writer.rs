@@ -1,9 +1,9 @@
 //! The writes that one object makes: to itself, its pods and its children. Each names the UID that it was
 //! decided for, and puts its reply in the cache.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::api::{DeleteParams, ObjectMeta, Patch, Preconditions, PropagationPolicy};
-use kube::{Api, Resource};
+use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tidepool_api::{ObjectKey, names};
@@ -135,12 +135,14 @@ impl<K: Managed> Writer<'_, K> {
         Ok(true)
     }
 
-    /// Creates or updates a child, unless it is as it should be, or is someone else's.
+    /// Creates or updates a child, unless it is as it should be, or is someone else's. If it is written, so are these
+    /// `secrets` just before.
     pub async fn apply_child(
         &self,
         kind: Kind,
         name: String,
         mut manifest: Manifest,
+        secrets: &[Secret],
     ) -> Result<Outcome, Error> {
         let objects = self.kubernetes.dynamic(&self.key.namespace, &kind.resource());
         // Server-side apply would adopt whatever has the name, and the cache has only what is labelled.
@@ -153,6 +155,7 @@ impl<K: Managed> Writer<'_, K> {
             }
             Some(found) if manifest.is_met_by(&found) => found,
             found => {
+                self.write_secrets(secrets).await?;
                 if let Some((found, metadata)) = found.zip(manifest.object.get_mut("metadata")) {
                     metadata["uid"] = json!(found.metadata.uid);
                 }
@@ -163,6 +166,29 @@ impl<K: Managed> Writer<'_, K> {
         };
         self.cache.wrote_child(self.key, NamedChild { kind, name, view: ChildView::from(&stored.metadata) });
         Ok(Outcome::Done)
+    }
+
+    /// Creates or replaces each. The API server refuses to replace one of another type.
+    pub async fn write_secrets(&self, secrets: &[Secret]) -> Result<(), Error> {
+        let api = self.kubernetes.typed::<Secret>(&self.key.namespace);
+        for secret in secrets {
+            let name = secret.name_any();
+            // A full quota refuses a create even if the Secret exists.
+            let written = match self.kubernetes.call(api.replace(&name, &creating(), secret)).await {
+                Err(error) if error.code() == Some(404) => {
+                    self.kubernetes.call(api.create(&creating(), secret)).await
+                }
+                replaced => replaced,
+            };
+            written.map_err(|error| match error.code() {
+                Some(422) => Error::Other(format!(
+                    "the Secret {name} is someone else's, so delete it, or rename the {}: {error}",
+                    K::kind(&())
+                )),
+                _ => error,
+            })?;
+        }
+        Ok(())
     }
 
     pub async fn remove_child(&self, kind: Kind, name: &str, uid: &str) -> Result<Outcome, Error> {

@@ -106,6 +106,10 @@ fn explain(error: http::Error) -> Explanation {
         http::Error::Slow => {
             Reason::MasterSlow.because(format!("the master took over {MASTER_TIMEOUT:?} to answer"))
         }
+        http::Error::Status(403) => Reason::MasterUnreachable.because(
+            "the master refuses the operator's key: if the operator has a new root key, the master accepts that \
+             within two minutes",
+        ),
         other => Reason::BadReply.because(other.to_string()),
     }
 }

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tidepool_api::names;
+use tidepool_api::spark_conf::properties;
+use tidepool_client::pods::CONF_ANNOTATION;
 use tidepool_testkit::{lost_field, typed};
 
 use crate::cluster::action::NewWorker;
@@ -15,13 +17,16 @@ use crate::cluster::children::Child;
 use crate::cluster::desired::Desired;
 use crate::cluster::master::{self, MasterPlan};
 use crate::cluster::{access, labels, workers};
-use crate::pods::OperatorConfig;
+use crate::pods::{OperatorConfig, redaction, strings};
 
 fn desired(spec: &Value, image: Option<&str>) -> Desired {
     let object = json!({"metadata": {"name": "etl", "namespace": "a", "uid": "u"}, "spec": spec});
     let image_pull_policy = spec.get("authSecretRef").map(|_| "Always".into());
     let config = OperatorConfig { image: image.map(String::from), image_pull_policy, ..Default::default() };
-    Desired::new(&typed(object), Arc::new(config)).unwrap()
+    let mut desired = Desired::new(&typed(object), Arc::new(config)).unwrap();
+    // A cluster of that release stays open until its master is replaced.
+    desired.cluster.image_and_auth.keys = None;
+    desired
 }
 
 /// Each Cluster, with what the first release stored for it.
@@ -61,7 +66,12 @@ fn a_new_worker_has_the_name_labels_and_annotations_of_the_first_release() {
         let revision = desired.revisions().next().unwrap();
         let worker = NewWorker { revision, name, replaces: Some("uid/1".into()), queue: "default".into() };
         let pod = workers::granted_pod(&context, group, &worker, Timestamp::UNIX_EPOCH).unwrap();
-        let metadata = json!(labels::put_on(pod, &context, None).metadata);
+        let mut metadata = json!(labels::put_on(pod, &context, None).metadata);
+        // That release did not have this setting.
+        let added =
+            properties(&strings([(redaction::SETTING, &redaction::with_any_key(redaction::PATTERN))]));
+        let settings = &mut metadata["annotations"][CONF_ANNOTATION];
+        *settings = json!(settings.as_str().unwrap().replace(&added, ""));
         assert_eq!(lost_field(&json!({"spec": stored["worker"]}), &json!({"spec": metadata})), None);
         assert_eq!(metadata["annotations"][names::REVISION], group.revision);
     }

@@ -113,7 +113,7 @@ fn a_pod_of_the_first_release_still_opens_whole() {
     }});
     let view = PodView::from(&serde_json::from_value(pod).unwrap());
     let auth = Some(SecretRef { name: "s".into(), key: "k".into() });
-    assert_eq!(view.image_and_auth, Some(ImageAndAuth { image: "spark".into(), auth }));
+    assert_eq!(view.image_and_auth, Some(ImageAndAuth { image: "spark".into(), auth, keys: None }));
     assert_eq!((view.state, view.intent.unwrap().cause), (Some(WorkerState::HoldsShuffle), Cause::Drain));
     assert_eq!(
         (view.group.unwrap(), view.revision, view.replaces.unwrap()),

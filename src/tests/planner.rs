@@ -3,6 +3,7 @@
 //! Faults and races over time are the business of `simulation/`.
 
 mod drivers;
+mod keys;
 mod logs;
 mod servers;
 
@@ -178,6 +179,7 @@ impl World {
             bookings: Vec::new(),
             cordons: BTreeMap::new(),
             lost: self.lost.clone(),
+            clients: Default::default(),
             suspended_at: None,
         }
     }
@@ -241,7 +243,7 @@ impl World {
                 self.workers[at].0.intent = Some(*intent);
                 self.workers[at].1 = Found::Listed { busy: false, fenced: true };
             }
-            Action::ForceDelete { .. } => {}
+            Action::ForceDelete { .. } | Action::WriteSecrets => {}
             Action::SaveProven(shapes) => self.desired.annotation = Some(shapes.clone()),
             Action::Delete { pod, .. } => {
                 let (_, found) = self.workers.remove(at(&pod.uid));

@@ -15,7 +15,8 @@ use tidepool_api::reason::Cause;
 use tidepool_client::pods::{PodView, Role};
 use tidepool_testkit::{lost_field, stored_objects, typed};
 
-use crate::cluster::desired::{BuildContext, Desired};
+use crate::cluster::desired::Desired;
+use crate::cluster::master::MasterPlan;
 use crate::cluster::{connect, gateway};
 use crate::pods::OperatorConfig;
 
@@ -61,7 +62,9 @@ fn applications_and_schedules_open_whole() {
 #[test]
 fn no_stored_pod_is_outdated() {
     let desired = desired(&typed(of_kind("d08c9f8", "Cluster").remove(0)));
-    let context = BuildContext::of_spec(&desired.cluster, &desired.config);
+    // `planner/keys.rs` shows that these stay in force.
+    let master = pods().into_iter().find(|pod| pod.role == Some(Role::Master)).unwrap();
+    let context = desired.build_context(master.image_and_auth.as_ref().unwrap(), MasterPlan::READY, 1);
     let gateway: Pod = typed(json!(gateway::template(&context).unwrap()));
     let server = connect::pod(&context).unwrap().unwrap();
     for (role, revision) in [

@@ -51,7 +51,7 @@ spec:
           spec:
             properties:
               arguments:
-                description: They reach the program exactly as written.
+                description: They reach the program exactly as written, but for references to `files.secret`.
                 items:
                   type: string
                 type: array
@@ -95,13 +95,19 @@ spec:
                 nullable: true
                 properties:
                   configMap:
-                    description: Each of its keys becomes a file.
+                    description: A ConfigMap, each of whose keys becomes a file.
                     maxLength: 253
                     minLength: 1
+                    nullable: true
                     pattern: ^[a-z0-9][-.a-z0-9]*$
                     type: string
-                required:
-                - configMap
+                  secret:
+                    description: The same for a Secret. With it, `${secret:KEY}` in a setting, an argument or a URL stands for that key's value.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    pattern: ^[a-z0-9][-.a-z0-9]*$
+                    type: string
                 type: object
               jars:
                 description: As `--jars`.
@@ -232,7 +238,7 @@ spec:
                 minimum: 0.0
                 type: integer
               conditions:
-                description: "`Complete` and `Failed`, as on a batch Job. While it runs, `HoldsNode` says that a node waits for it, and\n`EditPending` that its driver started before an edit. `Overdue` says that a schedule's run is due and has not\nbeen made, and `TtlIgnored` that `ttl` has no effect."
+                description: "`Complete` and `Failed`, as on a batch Job. While it runs, `HoldsNode` says that a node waits for it, and\n`EditPending` that its driver started before an edit. `Overdue` says that a schedule's run is due and has not\nbeen made, `TtlIgnored` that `ttl` has no effect, and `SecretExposed` that a setting looks like a password."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

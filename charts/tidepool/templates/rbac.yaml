@@ -19,13 +19,14 @@ subjects:
   - {kind: ServiceAccount, name: {{ include "tidepool.fullname" .root }}, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end }}
 
-{{- /* No access to Secrets: the kubelet hands a Cluster's secret to its pods. */}}
+{{- /* It writes a Cluster's two Secrets, and reads none. The reply to a patch would show one, so it may not patch. */}}
 {{- define "tidepool.clusterRules" -}}
 - {apiGroups: [tidepool.dev], resources: [clusters], verbs: [get, list, watch, patch]}
 - {apiGroups: [tidepool.dev], resources: [clusters/status, applications/status], verbs: [patch]}
 - {apiGroups: [tidepool.dev], resources: [applications], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [get, create, patch, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [""], resources: [secrets], verbs: [create, update]}
 - {apiGroups: [""], resources: [services, persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch]}
@@ -45,6 +46,8 @@ subjects:
 {{- define "tidepool.leaseRules" -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "tidepool.fullname" . }}], verbs: [get, update]}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "tidepool.fullname" . }}-root-key], verbs: [get]}
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount
@@ -77,6 +80,7 @@ rules:
   {{- if eq $role "edit" }}
   - {apiGroups: [tidepool.dev], resources: [clusters, applications], verbs: [create, update, patch, delete, deletecollection]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
   - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
   {{- end }}

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use futures::future::OptionFuture;
-use tidepool_wire::ports::{CLASS_DATA_PORT, CONTROL_PORT};
+use tidepool_wire::ports::CONTROL_PORT;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::probe::helper;
@@ -28,9 +28,8 @@ pub struct Args {
     /// End once this file exists, so that a job's pod can complete
     #[arg(long, value_name = "FILE", env = "TIDEPOOL_UNTIL")]
     until: Option<PathBuf>,
-    /// Hand out the class-data archives in this folder, on port 9409
-    #[arg(long, value_name = "DIR", env = "TIDEPOOL_CLASS_DATA_DIR")]
-    class_data: Option<PathBuf>,
+    #[command(flatten)]
+    class_data: class_data::Options,
     /// The jar that is loaded into JVMs to time methods and read buffer pools. Without that file, nothing is
     #[arg(long, value_name = "FILE", env = "TIDEPOOL_PROBE", default_value = helper::JAR)]
     probe: PathBuf,
@@ -47,9 +46,7 @@ impl Args {
                 tokio::time::sleep(std::time::Duration::from_millis(250)).await;
             }
         };
-        if let Some(folder) = self.class_data {
-            tokio::spawn(class_data::serve(folder, (self.listen.ip(), CLASS_DATA_PORT).into()));
-        }
+        self.class_data.start(self.listen.ip());
         let shipping = self.shipping.start(self.work_dir.clone())?;
         let has_unshipped_output = shipping.as_ref().map(|shipping| shipping.has_unshipped_output.clone());
         let agent = Agent::new(server::Options {

@@ -52,8 +52,14 @@ pub const UPLOAD: &str = "tidepool.dev/upload";
 pub const PROVEN: &str = "tidepool.dev/proven";
 /// On a Cluster, by `tidepool restart`. A new value outdates every pod.
 pub const RESTARTED_AT: &str = "tidepool.dev/restarted-at";
+/// On a Cluster, by `tidepool restart --rotate`. A new value gives it new keys.
+pub const ROTATED_AT: &str = "tidepool.dev/rotated-at";
+/// On a master without keys that was made by a release which has them.
+pub const OPEN: &str = "tidepool.dev/open";
 /// On an object that has no owner so that it outlives its Cluster, and which a namesake takes on.
 pub const KEPT: &str = "tidepool.dev/kept";
+/// On the client ConfigMap: a digest of the Secrets that were written just before it.
+pub const SECRETS: &str = "tidepool.dev/secrets";
 /// A digest of an object as it was last applied.
 pub const APPLIED: &str = "tidepool.dev/applied";
 
@@ -95,6 +101,7 @@ pub const WORKERS_SUFFIX: &str = "workers";
 pub const DRIVERS_SUFFIX: &str = "drivers";
 pub const BUDGET_SUFFIX: &str = "protected";
 pub const CLIENT_SUFFIX: &str = "client";
+pub const KEYS_SUFFIX: &str = "keys";
 pub const GATEWAY_SUFFIX: &str = "gateway";
 pub const UI_SUFFIX: &str = "ui";
 pub const CONNECT_SUFFIX: &str = "connect";

@@ -135,6 +135,11 @@ pub enum Reason {
     // Recoverable
     Storage,
     NoStorage,
+    // Authenticated
+    Closed,
+    ClientWithoutSecret,
+    Open,
+    Disabled,
     // Gateway
     GatewayStarting,
     GatewayUnreachable,
@@ -169,6 +174,8 @@ pub enum Reason {
     Superseded,
     // An Application whose `ttl` is ignored
     Tracked,
+    // One with a password in its spec
+    SecretInSpec,
     // One that has ended
     Cancelled,
     ClusterDeleted,

@@ -12,6 +12,7 @@ use super::template::as_written;
 pub type SparkConf = BTreeMap<String, String>;
 
 pub const SHUFFLE_SERVICE: &str = "spark.shuffle.service.enabled";
+pub const AUTHENTICATE: &str = "spark.authenticate";
 pub const CORES_MAX: &str = "spark.cores.max";
 pub const EXECUTOR_CORES: &str = "spark.executor.cores";
 
@@ -39,7 +40,7 @@ const FORBIDDEN_FOR_DAEMONS: &[(&str, &str)] = &[
     ("spark.shuffle.service.port", "the client settings and the NetworkPolicy name this port"),
     ("spark.deploy.recoveryMode", "the operator manages recovery: use master.storage"),
     ("spark.deploy.recoveryDirectory", "the operator manages recovery: use master.storage"),
-    ("spark.authenticate", "use authSecretRef"),
+    (AUTHENTICATE, "it follows spec.authentication"),
 ];
 
 const LINK: &str = "the driver's link to its cluster rests on it: remove it";
@@ -55,7 +56,7 @@ const FORBIDDEN_FOR_APPLICATIONS: &[(&str, &str)] = &[
     ("spark.driver.blockManager.port", LINK),
     ("spark.blockManager.port", LINK),
     ("spark.shuffle.service.port", LINK),
-    ("spark.authenticate", "it follows the Cluster's authSecretRef"),
+    (AUTHENTICATE, "it follows the Cluster's spec.authentication"),
     ("spark.tidepool.", LINK),
     ("spark.driver.cores", "it also sizes the pod: use spec.driver.cores"),
     ("spark.driver.memory", "it also sizes the pod: use spec.driver.memory"),
@@ -96,9 +97,9 @@ const IN_FORCE: &[(&str, &str)] = &[
 pub(crate) fn for_cluster(
     field: &str,
     written: &BTreeMap<String, Value>,
-    has_secret: bool,
+    authenticates: bool,
 ) -> Result<SparkConf, Invalid> {
-    let authenticate = ("spark.authenticate", if has_secret { "true" } else { "false" });
+    let authenticate = (AUTHENTICATE, if authenticates { "true" } else { "false" });
     let mut changes = written.clone();
     for (key, ours) in IN_FORCE.iter().chain([&authenticate]) {
         if changes.get(*key).is_some_and(|value| as_written(value).trim().eq_ignore_ascii_case(ours)) {
@@ -131,6 +132,13 @@ pub(crate) fn for_application(field: &str, written: &BTreeMap<String, Value>) ->
 /// Whether the shuffle service is on, given the value of `spark.shuffle.service.enabled` if a worker has one.
 pub fn serves_shuffle(value: Option<&str>) -> bool {
     value.is_none_or(|value| !value.trim().eq_ignore_ascii_case("false"))
+}
+
+/// The first few settings whose values look like passwords, joined by commas.
+pub fn exposed<'a>(settings: impl Iterator<Item = (&'a String, &'a str)>) -> Option<String> {
+    let exposed = settings.filter(|(key, value)| tidepool_common::secrets::in_value(key, value).is_some());
+    let keys: Vec<_> = exposed.map(|(key, _)| key.as_str()).take(5).collect();
+    (!keys.is_empty()).then(|| keys.join(", "))
 }
 
 /// A setting's value, if that is a positive whole number. Spark itself says what is wrong with any other.

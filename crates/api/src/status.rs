@@ -32,7 +32,7 @@ pub struct ClusterStatus {
     /// When the operator first saw this generation suspended. `drainTimeout` counts from here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspended_at: Option<Time>,
-    /// `Ready`, `Observed`, `Limited`, `Progressing` and `Recoverable`; with `ui`, `connect` or `history`, also `Gateway`, `Connect` and `History`.
+    /// `Ready`, `Observed`, `Limited`, `Progressing`, `Recoverable` and `Authenticated`; with `ui`, `connect` or `history`, also `Gateway`, `Connect` and `History`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -102,6 +102,7 @@ pub enum ConditionType {
     Limited,
     Progressing,
     Recoverable,
+    Authenticated,
     Gateway,
     Connect,
     History,
@@ -125,7 +126,8 @@ pub fn notable(conditions: &[Condition]) -> impl Iterator<Item = (String, &str)>
         )
     };
     let may_warn = |condition: &Condition| {
-        condition.type_.parse() == Ok(ConditionType::Ready) && condition.status == "True"
+        matches!(condition.type_.parse(), Ok(ConditionType::Ready | ConditionType::Authenticated))
+            && condition.status == "True"
     };
     let has_news = move |condition: &Condition| {
         (is_gateways(condition) || may_warn(condition)) && !condition.message.is_empty()

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cluster::{
-    self, Cluster, ClusterSpec, ImageUpdate, Policy, SecretRef, SpeedUps, StepSettings, ValidConnect,
+    self, Cluster, ClusterSpec, ImageUpdate, Login, Policy, SecretRef, SpeedUps, StepSettings, ValidConnect,
     ValidGateway, ValidHistory,
 };
 use super::digest::digest;
@@ -27,6 +27,8 @@ pub struct ValidCluster {
     pub generation: i64,
     pub deleted_at: Option<Timestamp>,
     pub image_and_auth: ImageAndAuth,
+    /// See [`ClusterSpec::wants_keys`]. Only the operator can work keys out, and it adds them to `image_and_auth`.
+    pub wants_keys: Option<bool>,
     pub image_update: ImageUpdate,
     pub spark_conf: SparkConf,
     pub queue: String,
@@ -43,6 +45,7 @@ pub struct ValidCluster {
     pub restart_token: Option<String>,
     pub connect: Option<ValidConnect>,
     pub ui: bool,
+    pub login: Login,
     pub history: Option<ValidHistory>,
     /// It is there if the cluster has Connect, a UI or history.
     pub gateway: Option<ValidGateway>,
@@ -56,6 +59,37 @@ pub struct ImageAndAuth {
     pub image: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auth: Option<SecretRef>,
+    /// `None` in an open cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keys: Option<Box<KeySet>>,
+}
+
+/// Says which keys a pod has, and gives none of them away.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeySet {
+    /// The Cluster's annotation [`names::ROTATED_AT`] as it was then.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub rotation: String,
+    /// Of the key for Spark's pages.
+    pub digest: String,
+}
+
+impl ImageAndAuth {
+    /// Whether Spark's own authentication is on.
+    pub fn authenticates(&self) -> bool {
+        self.auth.is_some() || self.keys.is_some()
+    }
+
+    pub fn has_same_secrets(&self, other: &Self) -> bool {
+        (&self.auth, &self.keys) == (&other.auth, &other.keys)
+    }
+}
+
+impl KeySet {
+    /// Short, and enough to tell one Cluster's sets apart.
+    pub fn id(&self) -> &str {
+        self.digest.get(..8).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -105,8 +139,8 @@ impl ValidCluster {
     /// Parses the master and the workers, and leaves out what [`Self::with_options`] adds.
     pub fn without_options(object: &Cluster, restart_token: Option<String>) -> Result<Self, Invalid> {
         let spec = &object.spec;
-        let spark_conf =
-            spark_conf::for_cluster("spec.sparkConf", &spec.spark_conf, spec.auth_secret_ref.is_some())?;
+        let authenticates = spec.auth_secret_ref.is_some() || spec.wants_keys() != Some(false);
+        let spark_conf = spark_conf::for_cluster("spec.sparkConf", &spec.spark_conf, authenticates)?;
         let mut shared = json!({"sparkConf": spark_conf, "agent": spec.agent.enabled});
         if let Some(restart) = &restart_token {
             shared["restart"] = json!(restart);
@@ -125,7 +159,9 @@ impl ValidCluster {
                     .as_ref()
                     .map(|auth| secret("spec.authSecretRef", auth))
                     .transpose()?,
+                keys: None,
             },
+            wants_keys: spec.wants_keys(),
             image_update: spec.image_update,
             queue: spec.queue.clone(),
             suspend: spec.suspend,
@@ -142,6 +178,7 @@ impl ValidCluster {
             restart_token,
             connect: None,
             ui: false,
+            login: Login::default(),
             history: None,
             gateway: None,
             speed_ups: SpeedUps::default(),
@@ -158,6 +195,7 @@ impl ValidCluster {
             self.history = Some(ValidHistory::new(history, &self)?);
         }
         self.ui = spec.has_ui();
+        self.login = spec.ui.as_ref().and_then(|ui| ui.login).unwrap_or_default();
         self.speed_ups = spec.speed_ups.unwrap_or_default();
         self.pod_labels = labels::check(&spec.pod_labels)?;
         self.gateway = ValidGateway::new(spec.gateway.as_deref(), &self)?;

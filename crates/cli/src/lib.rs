@@ -1,6 +1,7 @@
 //! The verbs that people run, with a file or a folder for each.
 
 mod completions;
+mod connect;
 mod crds;
 mod logs;
 mod profile;
@@ -17,6 +18,7 @@ mod agents;
 mod application;
 mod archive;
 mod flags;
+mod forward;
 mod output;
 mod scope;
 mod target;
@@ -32,7 +34,9 @@ pub enum Verb {
     /// Show what queues, clusters, applications or users have requested, and how much of it stood idle
     Usage(usage::Args),
     /// Forward a port to a cluster's UI, and print its address
-    Ui(ui::Args),
+    Ui(forward::Args),
+    /// Forward a port to a cluster's Spark Connect, and print its address
+    Connect(forward::Args),
     /// Replace a cluster's pods as an update would, so that they read their Secrets and ConfigMaps again
     Restart(restart::Args),
     /// Replay a cluster's past or a trace of jobs, and compare the cost and delay of settings or of autoscalers
@@ -62,7 +66,8 @@ impl Verb {
             Self::Top(args) => args.run().await,
             Self::Logs(args) => args.run().await,
             Self::Profile(args) => args.run().await,
-            Self::Ui(args) => args.run().await,
+            Self::Ui(args) => ui::run(args).await,
+            Self::Connect(args) => connect::run(args).await,
         }
     }
 }

@@ -17,6 +17,9 @@ pub struct Args {
     name: String,
     #[command(flatten)]
     namespaces: NamespaceArgs,
+    /// Also change its generated secrets, once no application is left
+    #[arg(long)]
+    rotate: bool,
 }
 
 impl Args {
@@ -27,7 +30,12 @@ impl Args {
         let client = self.namespaces.scope.client().await?;
         let name = bare(&self.name);
         let namespace = client.default_namespace().to_owned();
-        let patch = json!({"metadata": {"annotations": {names::RESTARTED_AT: jiff::Timestamp::now()}}});
+        let now = jiff::Timestamp::now();
+        let mut annotations = json!({names::RESTARTED_AT: now});
+        if self.rotate {
+            annotations[names::ROTATED_AT] = json!(now);
+        }
+        let patch = json!({"metadata": {"annotations": annotations}});
         let clusters = Api::<DeserializeGuard<Cluster>>::default_namespaced(client);
         match clusters.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await {
             Err(kube::Error::Api(status)) if status.code == 404 => {
@@ -42,6 +50,13 @@ impl Args {
             "Workers are replaced as they fall idle, and the master when no application is left.\n\
              `tidepool status {name} --namespace {namespace} --watch` follows it."
         );
+        if self.rotate {
+            println!(
+                "The old secrets work until then. Afterwards, restart the notebooks and other pods of your own that use \
+                 the Secret {}.",
+                names::child(name, names::CLIENT_SUFFIX)
+            );
+        }
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod backoff;
 pub mod logging;
+pub mod secrets;
 mod table;
 pub mod tail;
 pub mod text;

@@ -12,6 +12,8 @@ pub mod archive;
 mod connect;
 pub mod gate;
 mod grpc;
+mod keys;
+pub mod listener;
 mod secrets;
 mod ui;
 
@@ -19,10 +21,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::serve::ListenerExt;
 use axum::{Json, Router};
+use hyper::StatusCode;
 use tidepool_common::lock;
 use tidepool_wire::exchange::{GatewayConfig, GatewayReport};
 use tidepool_wire::ports::{ARCHIVE_PORT, CONNECT_PORT, GATEWAY_PORT, GATEWAY_UI_PORT};
@@ -33,6 +37,8 @@ use tokio_util::sync::CancellationToken;
 use self::archive::Archive;
 use self::connect::Sessions;
 use self::gate::Gate;
+pub use self::keys::Keys;
+use self::listener::Listener;
 pub use self::secrets::{Secrets, cryptography};
 
 pub struct Options {
@@ -42,6 +48,9 @@ pub struct Options {
     pub master: Option<String>,
     pub history_server: Option<String>,
     pub secrets: Secrets,
+    pub keys: Option<Keys>,
+    /// The UI asks for no token, although there are keys.
+    pub no_login: bool,
     pub archive: Option<archive::Options>,
 }
 
@@ -49,13 +58,22 @@ struct Gateway {
     gate: Mutex<Gate>,
     sessions: Mutex<Sessions>,
     secrets: Secrets,
+    keys: Option<Arc<Keys>>,
     archive: Option<Arc<Archive>>,
     stop: CancellationToken,
 }
 
+impl Gateway {
+    /// The generated one.
+    fn token(&self) -> Option<&str> {
+        self.keys.as_ref().map(|keys| keys.token.as_str())
+    }
+}
+
 /// Once `stop` is cancelled, it takes no more calls, and returns when those in flight have ended.
 pub async fn serve(options: Options, stop: CancellationToken) -> anyhow::Result<()> {
-    let Options { listen, server, master, history_server, secrets, archive } = options;
+    let Options { listen, server, master, history_server, secrets, keys, no_login, archive } = options;
+    let keys = keys.map(Arc::new);
     let bind = async |port| {
         let address = SocketAddr::new(listen, port);
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
@@ -63,14 +81,15 @@ pub async fn serve(options: Options, stop: CancellationToken) -> anyhow::Result<
     let archive = archive.map(|options| Arc::new(Archive::new(options)));
     if let Some(archive) = archive.clone() {
         tokio::spawn(archive.clone().keep());
-        let listener = bind(ARCHIVE_PORT).await?.tap_io(|stream| _ = stream.set_nodelay(true));
-        tokio::spawn(axum::serve(listener, archive::server::router(archive)).into_future());
+        tokio::spawn(
+            Listener(bind(ARCHIVE_PORT).await?).serve(archive::server::router(archive, keys.clone())),
+        );
     }
     let gate = Mutex::new(Gate::new(Instant::now()));
-    let gateway = Arc::new(Gateway { gate, sessions: Mutex::default(), secrets, archive, stop });
+    let gateway = Arc::new(Gateway { gate, sessions: Mutex::default(), secrets, keys, archive, stop });
     if let Some(master) = master {
-        let pages = ui::router(gateway.clone(), master, history_server);
-        tokio::spawn(axum::serve(bind(GATEWAY_UI_PORT).await?, pages).into_future());
+        let pages = ui::router(gateway.clone(), master, history_server, no_login);
+        tokio::spawn(Listener(bind(GATEWAY_UI_PORT).await?).serve(pages));
     }
     let calls = match server {
         Some(server) => Some(connect::serve(bind(CONNECT_PORT).await?, gateway.clone(), server)),
@@ -78,6 +97,7 @@ pub async fn serve(options: Options, stop: CancellationToken) -> anyhow::Result<
     };
     let control = Router::new()
         .route(tidepool_wire::exchange::PATH, post(exchange).layer(DefaultBodyLimit::max(16 << 20)))
+        .layer(middleware::from_fn_with_state(gateway.clone(), only_for_operator))
         .with_state(gateway.clone());
     tokio::spawn(axum::serve(bind(GATEWAY_PORT).await?, control).into_future());
     match calls {
@@ -90,6 +110,13 @@ pub async fn serve(options: Options, stop: CancellationToken) -> anyhow::Result<
         tracing::warn!("the archive: {error:#}");
     }
     Ok(())
+}
+
+async fn only_for_operator(State(gateway): State<Arc<Gateway>>, request: Request, next: Next) -> Response {
+    if gateway.keys.as_ref().is_some_and(|keys| !keys.is_operator(request.headers())) {
+        return (StatusCode::FORBIDDEN, "This port is for the operator.\n").into_response();
+    }
+    next.run(request).await
 }
 
 async fn exchange(

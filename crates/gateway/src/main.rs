@@ -1,9 +1,10 @@
 //! The program of the gateway's pod.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use clap::Parser;
-use tidepool_gateway::{Options, Secrets, archive};
+use tidepool_gateway::{Keys, Options, Secrets, archive};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -24,13 +25,24 @@ struct Args {
     history_server: Option<String>,
     #[command(flatten)]
     secrets: Secrets,
+    /// A folder with the Cluster's generated keys. Without it, every port is open
+    #[arg(long, value_name = "DIR", requires = "operator_digest")]
+    keys: Option<PathBuf>,
+    /// A file with the digest of the operator's key
+    #[arg(long, value_name = "FILE", requires = "keys")]
+    operator_digest: Option<PathBuf>,
+    /// Show the UI to callers who have no token
+    #[arg(long)]
+    no_login: bool,
     #[command(flatten)]
     archive: Option<archive::Options>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let Args { listen, server, master, history_server, secrets, archive } = Args::parse();
+    let Args { listen, server, master, history_server, secrets, keys, operator_digest, no_login, archive } =
+        Args::parse();
+    let keys = keys.zip(operator_digest).map(|(folder, digest)| Keys::read(&folder, digest)).transpose()?;
     tidepool_common::logging::init()?;
     let mut terminate = signal(SignalKind::terminate())?;
     let stop = CancellationToken::new();
@@ -39,5 +51,6 @@ async fn main() -> anyhow::Result<()> {
         terminate.recv().await;
         drop(stop_on_drop);
     });
-    tidepool_gateway::serve(Options { listen, server, master, history_server, secrets, archive }, stop).await
+    let options = Options { listen, server, master, history_server, secrets, keys, no_login, archive };
+    tidepool_gateway::serve(options, stop).await
 }

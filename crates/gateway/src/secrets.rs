@@ -1,16 +1,17 @@
-//! The token and the certificate. They are read for each use, so a Secret that changes or appears is noticed.
+//! The user's own token and certificate. They are read for each use, so a Secret that changes or appears is noticed.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
+use hyper::header::{AUTHORIZATION, HeaderMap};
+use tidepool_wire::key::{digest, is_same};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
+
+use crate::keys::bearer;
 
 #[derive(clap::Args, Default)]
 pub struct Secrets {
@@ -28,24 +29,25 @@ impl Secrets {
         token.or_else(|| self.acceptor().err()).map(|error| format!("{error:#}"))
     }
 
-    /// Whether the caller has the token. If so, it is exchanged for the server's, which is the digest of the same file:
-    /// a shell can make that whatever the file's encoding.
-    pub fn admit(&self, headers: &mut HeaderMap) -> Result<bool> {
-        let Some(file) = &self.token else { return Ok(true) };
-        let (token, servers) = token(file)?;
-        let given = headers.insert(AUTHORIZATION, servers);
-        let given = given.as_ref().and_then(|value| value.to_str().ok()?.split_once(' '));
-        Ok(given.is_some_and(|(scheme, given)| {
-            scheme.eq_ignore_ascii_case("bearer") && given.trim().as_bytes().ct_eq(token.as_bytes()).into()
-        }))
+    /// Whether the caller has the user's token or the `generated` one, or there is neither.
+    pub fn admits(&self, headers: &HeaderMap, generated: Option<&str>) -> Result<bool> {
+        let is_given = |token: &str| bearer(headers).is_some_and(|given| is_same(given, token));
+        match (&self.token, generated) {
+            (_, Some(generated)) if is_given(generated) => Ok(true),
+            (Some(file), _) => Ok(is_given(&token(file)?.0)),
+            (None, generated) => Ok(generated.is_none()),
+        }
     }
 
-    /// Adds the server's token to a call of the gateway's own.
-    pub fn authorize(&self, headers: &mut HeaderMap) -> Result<()> {
-        if let Some(file) = &self.token {
-            let (_, servers) = token(file)?;
-            headers.insert(AUTHORIZATION, servers);
-        }
+    /// Gives a call the server's token. That is the digest of the user's file, which a shell can make whatever the
+    /// file's encoding, or else of the `generated` token.
+    pub fn authorize(&self, headers: &mut HeaderMap, generated: Option<&str>) -> Result<()> {
+        let digest = match (&self.token, generated) {
+            (Some(file), _) => token(file)?.1,
+            (None, Some(generated)) => digest(generated),
+            (None, None) => return Ok(()),
+        };
+        headers.insert(AUTHORIZATION, format!("Bearer {digest}").parse()?);
         Ok(())
     }
 
@@ -76,8 +78,8 @@ fn text(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into()
 }
 
-/// The callers' token, and the header that has the server's.
-fn token(file: &Path) -> Result<(String, HeaderValue)> {
+/// The callers' token, and the server's.
+fn token(file: &Path) -> Result<(String, String)> {
     let bytes =
         std::fs::read(file).context("spec.connect.tokenSecretRef: make that Secret, with that key")?;
     let token = text(&bytes).trim().to_owned();
@@ -85,7 +87,7 @@ fn token(file: &Path) -> Result<(String, HeaderValue)> {
         !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
         "spec.connect.tokenSecretRef: a token is one word of ASCII, such as `openssl rand -hex 32` prints"
     );
-    Ok((token, format!("Bearer {:x}", Sha256::digest(bytes)).parse()?))
+    Ok((token, digest(bytes)))
 }
 
 #[cfg(test)]
@@ -95,8 +97,8 @@ mod tests {
     fn admits(file: &[u8], header: Option<&str>) -> Option<bool> {
         let path = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&path, file).unwrap();
-        let mut headers = HeaderMap::from_iter(header.map(|value| (AUTHORIZATION, value.parse().unwrap())));
-        Secrets { token: Some(path.path().into()), tls: None }.admit(&mut headers).ok()
+        let headers = HeaderMap::from_iter(header.map(|value| (AUTHORIZATION, value.parse().unwrap())));
+        Secrets { token: Some(path.path().into()), tls: None }.admits(&headers, None).ok()
     }
 
     #[test]

@@ -13,6 +13,8 @@ pub const STAND_IN_HOME: &str = "jvm";
 pub const CONF_FILE: &str = "/etc/tidepool/spark.conf";
 /// Where a pod keeps its class-data archives.
 pub const CLASS_DATA_DIR: &str = "/var/lib/spark/classes";
+/// The servlet filter that closes Spark's pages. Its source is in `guard/`.
+pub const KEY_FILTER: &str = "dev.tidepool.guard.KeyFilter";
 /// A submitter makes this file in the driver's work directory once it has copied everything there.
 pub const UPLOADED_FILE: &str = ".uploaded";
 /// The launcher makes this file in the work directory when the driver has ended, so that the agent ends too.
@@ -24,6 +26,12 @@ pub mod variable {
     pub const START_BY: &str = "TIDEPOOL_START_BY";
     /// The host and port that hand out the class-data archives.
     pub const CLASS_DATA_SERVER: &str = "TIDEPOOL_CLASS_DATA";
+    /// The key that it asks for, unless the cluster is open.
+    pub const CLASS_DATA_KEY: &str = "TIDEPOOL_CLASS_DATA_KEY";
+    /// Set in a worker, where the agent fetches the archives so that no job can write to them.
+    pub const CLASS_DATA_BY_AGENT: &str = "TIDEPOOL_CLASS_DATA_BY_AGENT";
+    /// With a number, a value of the job's Secret that is on the driver's command line.
+    pub const SECRET_PREFIX: &str = "TIDEPOOL_SECRET_";
     /// The master's memory limit in MiB.
     pub const MEMORY_LIMIT: &str = "TIDEPOOL_MEMORY_LIMIT";
     /// The image's own `JAVA_HOME`, while that variable names the stand-in.
@@ -61,6 +69,14 @@ pub enum ClassData {
     Driver,
 }
 
+impl Plan {
+    pub fn add_to_class_path(&mut self, entry: &str) {
+        let earlier = self.trailing_class_path.take();
+        self.trailing_class_path =
+            Some(earlier.map_or_else(|| entry.into(), |earlier| format!("{earlier}:{entry}")));
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Driver {
     pub work_dir: String,
@@ -71,8 +87,8 @@ pub struct Driver {
     pub guard_jar: String,
     /// The program, if it is a file that must be there when Spark starts.
     pub local_main: Option<String>,
-    /// A mounted ConfigMap, whose files are copied into the work directory.
-    pub files_dir: Option<String>,
+    /// A mounted ConfigMap and a mounted Secret, whose files are copied into the work directory.
+    pub files_dirs: Vec<String>,
     /// Whether a submitter copies further files there.
     pub awaits_upload: bool,
     /// The folder of the guard's `sitecustomize.py`, for a program in Python.

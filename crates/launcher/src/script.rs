@@ -99,7 +99,7 @@ fn run_driver(driver: &Driver) -> Vec<String> {
     }
     lines.push("set -e".into());
     lines.push(format!("cp {} {}", quote(&driver.mounted_guard), quote(&driver.guard_jar)));
-    if let Some(folder) = &driver.files_dir {
+    for folder in &driver.files_dirs {
         lines.push(format!("cp -R {} .", quote(&format!("{folder}/..data/."))));
     }
     if driver.awaits_upload {

@@ -167,7 +167,7 @@ fn a_driver_gets_its_files_and_keeps_its_streams_apart_and_its_exit_code() {
         let mut pod = Pod::driver("cat guard.jar \"it's.py\"; echo \" $1\"; echo log >&2; exit 7");
         fs::create_dir_all(pod.path("files/..data")).unwrap();
         fs::write(pod.path("files/..data/it's.py"), " main").unwrap();
-        pod.driver_plan().files_dir = Some(pod.path("files"));
+        pod.driver_plan().files_dirs = vec![pod.path("files")];
         pod.driver_plan().local_main = Some("it's.py".into());
         let ended = pod.run(way);
         assert_eq!((text(&ended.stdout), text(&ended.stderr)), ("jar main job.jar\n", "log\n"), "{way:?}");
@@ -428,7 +428,7 @@ fn only_a_whole_archive_is_kept_and_a_silent_master_is_not_waited_for() {
         let archive: PathBuf = folder.path().join("job");
         let master = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut download = Command::new(LAUNCHER);
-        download.arg("download").arg(&archive).args(["0", "600"]).stderr(Stdio::null());
+        download.arg("download").arg(&archive).arg("600").stderr(Stdio::null());
         let mut download =
             download.env("TIDEPOOL_CLASS_DATA", master.local_addr().unwrap().to_string()).spawn().unwrap();
         if let Some(answer) = answer {

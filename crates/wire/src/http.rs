@@ -11,6 +11,7 @@ use futures::future::BoxFuture;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
+use hyper::header::HeaderValue;
 use hyper::http::request::Builder;
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
@@ -57,6 +58,8 @@ fn unreachable(error: impl ToString) -> Error {
 pub struct Connection {
     route: Route,
     port: u16,
+    /// It goes with every request.
+    key: Option<HeaderValue>,
     open: Option<Open>,
 }
 
@@ -68,7 +71,11 @@ struct Open {
 
 impl Connection {
     pub fn new(route: Route, port: u16) -> Self {
-        Self { route, port, open: None }
+        Self { route, port, key: None, open: None }
+    }
+
+    pub fn with_key(self, key: Option<&str>) -> Self {
+        Self { key: key.and_then(|key| key.parse().ok()), ..self }
     }
 
     /// The body of a successful reply of at most `limit` bytes.
@@ -120,7 +127,10 @@ impl Connection {
     }
 
     async fn request(&mut self, request: Builder, body: Bytes) -> Result<Response<Incoming>, Error> {
-        let request = request.header("host", "localhost").body(Full::new(body)).map_err(unreachable)?;
+        let mut request = request.header("host", "localhost").body(Full::new(body)).map_err(unreachable)?;
+        if let Some(key) = &self.key {
+            request.headers_mut().insert(crate::key::HEADER, key.clone());
+        }
         let mut kept = self.open.take();
         if let Some(open) = &mut kept
             && open.sender.ready().await.is_err()

@@ -8,6 +8,7 @@ pub mod exchange;
 pub mod http;
 mod id;
 pub mod jvm;
+pub mod key;
 pub mod logs;
 pub mod ports;
 pub mod probe;

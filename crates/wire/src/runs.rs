@@ -43,6 +43,12 @@ pub fn drivers_profile() -> Id {
     stream("driver.profile")
 }
 
+/// Whether the master gave this ID. Any other is a driver's.
+pub fn is_application(run: &Id) -> bool {
+    run.as_str().starts_with("app-")
+        && run.as_str().bytes().skip(4).all(|byte| byte == b'-' || byte.is_ascii_digit())
+}
+
 pub fn is_profile(stream: &Id) -> bool {
     stream.as_str().ends_with(".profile")
 }
@@ -85,6 +91,9 @@ pub struct Run {
     /// An application's, by executor: whether that has ended and all of its output is here. Earlier agents do not say.
     #[serde(default)]
     pub shipped: BTreeMap<u32, bool>,
+    /// A driver's: its pod is the user's own, so its agent has the key that all of those share.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_guest: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -113,6 +122,7 @@ impl Run {
             is_cut: false,
             is_abandoned: false,
             shipped: BTreeMap::new(),
+            is_guest: false,
         }
     }
 

@@ -24,8 +24,15 @@ pub fn hide<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     arguments.into_iter().map(hide_one).collect()
 }
 
+/// A line of a job's output, without the secrets of a command line or a URL.
+pub fn hide_in_log(line: &str) -> String {
+    let mut bytes = hide_in_command(line).unwrap_or_else(|| line.to_owned()).into_bytes();
+    tidepool_common::secrets::mask_urls(&mut bytes);
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
 /// Spark and the JVM both repeat a command line at the top of an executor's output.
-pub fn hide_in_log(line: &str) -> Option<String> {
+fn hide_in_command(line: &str) -> Option<String> {
     if let Some(command) = line.strip_prefix("Spark Executor Command: \"") {
         let arguments = hide(command.strip_suffix('"').unwrap_or(command).split("\" \""));
         return Some(format!("Spark Executor Command: \"{}\"", arguments.join("\" \"")));
@@ -95,9 +102,9 @@ mod tests {
             let hidden = hide(line.split('\0')).concat();
             prop_assert!(!hidden.contains("ZQ"), "{hidden}");
             let logged = format!("Spark Executor Command: \"{}\"", line.replace('\0', "\" \""));
-            prop_assert!(!hide_in_log(&logged).unwrap().contains("ZQ"));
+            prop_assert!(!hide_in_log(&logged).contains("ZQ"));
             let logged = format!("Picked up JAVA_TOOL_OPTIONS: {}", line.replace('\0', " "));
-            prop_assert!(!hide_in_log(&logged).unwrap().contains("ZQ"));
+            prop_assert!(!hide_in_log(&logged).contains("ZQ"));
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Looking at a Cluster from outside, as its user would.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, LogParams, Patch};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -56,11 +57,25 @@ impl Namespace {
         LogParams { container: Some("spark".into()), ..Default::default() }
     }
 
+    /// The entries of a Secret as text. There are none if it does not exist.
+    pub async fn secret(&self, name: &str) -> Result<BTreeMap<String, String>> {
+        let data =
+            self.api::<Secret>().get_opt(name).await?.and_then(|secret| secret.data).unwrap_or_default();
+        data.into_iter().map(|(key, value)| Ok((key, String::from_utf8(value.0)?))).collect()
+    }
+
+    /// A page of the master's, asked for with the key that the gateway has.
+    pub async fn master_page(&self, cluster: &str, path: &str) -> Result<String> {
+        let pod: Pod = self.api().get(&format!("{cluster}-master-0")).await?;
+        let address = format!("{}:8080", pod_ip(&pod).context("the master has no IP")?);
+        let keys = self.secret(&format!("{cluster}-keys")).await?;
+        let key = keys.iter().find(|(name, _)| name.starts_with("pages-")).map_or("", |(_, key)| key);
+        crate::http::get_with(&address, path, ("x-tidepool-key", key)).await
+    }
+
     /// The master's own `/json/`.
     pub async fn master_state(&self, cluster: &str) -> Result<Value> {
-        let pod: Pod = self.api().get(&format!("{cluster}-master-0")).await?;
-        crate::http::get_json(&format!("{}:8080", pod_ip(&pod).context("the master has no IP")?), "/json/")
-            .await
+        Ok(serde_json::from_str(&self.master_page(cluster, "/json/").await?)?)
     }
 
     /// The workers that the master lists as `ALIVE`.

@@ -148,7 +148,7 @@ impl Proxy {
         let watches_pods =
             path.ends_with("/pods") && head.uri.query().is_some_and(|q| q.contains("watch=true"));
         let is_dry_run = head.uri.query().is_some_and(|q| q.contains("dryRun"));
-        let only_asks = path.contains("accessreviews") || is_dry_run;
+        let only_asks = path.ends_with("reviews") || is_dry_run;
         let is_write = method != "GET" && !only_asks && !path.contains("/leases");
         if self.hidden.with(|hidden| hidden.as_ref().is_some_and(|prefix| path.starts_with(prefix))) {
             return Response::builder()

@@ -34,4 +34,4 @@ spec:
             -e 'select sum(id) from range(100)'
       env: [{name: SPARK_CONF_DIR, value: /etc/spark}, {name: SPARK_LOCAL_HOSTNAME, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]
       volumeMounts: [{name: client, mountPath: /etc/spark}]
-  volumes: [{name: client, configMap: {name: etl-client}}]
+  volumes: [{name: client, secret: {secretName: etl-client}}]

@@ -64,12 +64,26 @@ impl Browser {
 
     /// Clicks the first link that this selector finds.
     pub async fn follow(&self, selector: &str) -> Result<()> {
-        wait::until(&format!("a link {selector}"), 60, async || {
+        self.act(selector, "click", json!({})).await
+    }
+
+    /// Types into a field. A line break sends its form.
+    pub async fn fill(&self, selector: &str, text: &str) -> Result<()> {
+        self.act(selector, "value", json!({"text": text})).await
+    }
+
+    async fn act(&self, selector: &str, action: &str, body: Value) -> Result<()> {
+        wait::until(&format!("an element {selector}"), 60, async || {
             let element = self.post("/element", json!({"using": "css selector", "value": selector})).await?;
             let id = element.as_object().and_then(|it| it.values().next()?.as_str()).context("no element")?;
-            self.post(&format!("/element/{id}/click"), json!({})).await.map(|_| true)
+            self.post(&format!("/element/{id}/{action}"), body.clone()).await.map(|_| true)
         })
         .await
+    }
+
+    /// The errors since the last look.
+    pub async fn errors(&self) -> Result<Vec<Value>> {
+        Ok(serde_json::from_value(self.post("/se/log", json!({"type": "browser"})).await?)?)
     }
 
     /// Waits until the page shows these words, and checks that it has loaded all that it asked for. Returns the links on it.
@@ -80,8 +94,7 @@ impl Browser {
             Ok(true)
         })
         .await?;
-        let mut errors: Vec<Value> =
-            serde_json::from_value(self.post("/se/log", json!({"type": "browser"})).await?)?;
+        let mut errors = self.errors().await?;
         // The browser's own idea, which no page links to.
         errors.retain(|error| !error["message"].to_string().contains("/favicon.ico"));
         ensure!(errors.is_empty(), "on the way to {words:?}: {errors:#?}");

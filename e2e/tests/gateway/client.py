@@ -10,11 +10,13 @@ import grpc
 from pyspark.sql import SparkSession
 
 REMOTE = os.environ.pop("SPARK_REMOTE")
-TARGET = REMOTE.removeprefix("sc://")
+TARGET = REMOTE.removeprefix("sc://").split("/")[0]
+TOKEN = REMOTE.split("Bearer%20")[1]
 
 
-def session(options: str = "", address: str = REMOTE) -> Any:
-    return SparkSession.builder.remote(f"{address}/{options}").create()
+def session(options: str = "", address: str = f"sc://{TARGET}") -> Any:
+    """With the Secret's address, unless there are `options` in place of its own."""
+    return SparkSession.builder.remote(f"{address}/{options}" if options else REMOTE).create()
 
 
 def total(spark: Any, table: str = "range(100)") -> int:
@@ -45,4 +47,5 @@ def probe(channel: grpc.Channel) -> str:
 
 def calls(count: int) -> list[Any]:
     channel = grpc.insecure_channel(TARGET)
-    return [channel.unary_unary("/spark.connect.SparkConnectService/Config").future(b"") for _ in range(count)]
+    call = channel.unary_unary("/spark.connect.SparkConnectService/Config")
+    return [call.future(b"", metadata=[("authorization", f"Bearer {TOKEN}")]) for _ in range(count)]

@@ -1,6 +1,7 @@
 //! Spark Connect, the UI and the archive, on real Spark. Connect's client has no JVM.
 
 mod browser;
+mod closed;
 #[path = "../spark/connections.rs"]
 mod connections;
 mod faults;
@@ -37,13 +38,15 @@ async fn with_notebook(
     Namespace::scope(name, async |namespace| {
         let quick = json!({
             "master": null,
+            // `closed` has the login.
+            "ui": {"login": "None"},
             "client": {"sparkConf": {"spark.dynamicAllocation.maxExecutors": 1}},
             "autoscaler": {"shuffleHold": "1s"},
             "connect": {"idleTimeout": format!("{IDLE_SECONDS}s"), "sparkConf": impatient()},
         });
         let cluster = merged(example::small_cluster("notebook/cluster.yaml")?, json!({"spec": quick}));
         namespace.apply(merged(cluster, json!({"spec": spec}))).await?;
-        let notebook = Notebook { namespace, client: Driver::start_client(namespace).await? };
+        let notebook = Notebook { namespace, client: Driver::start_client(namespace, CLUSTER).await? };
         notebook.run(include_str!("client.py")).await?;
         namespace.cluster_is(CLUSTER, "Ready").await?;
         namespace.cluster_is(CLUSTER, "Gateway").await?;
@@ -120,9 +123,8 @@ impl Notebook<'_> {
     async fn active_stage(&self, tasks: u64) -> Result<Option<Value>> {
         let master = self.namespace.master_state(CLUSTER).await?;
         let id = master["activeapps"][0]["id"].as_str().context("no application")?;
-        let address = format!("{}:8080", self.namespace.service_ip("shared-master").await?);
         let path = format!("/proxy/{id}/api/v1/applications/{id}/stages?status=active");
-        let stages = tidepool_e2e::http::get_json(&address, &path).await?;
+        let stages: Value = serde_json::from_str(&self.namespace.master_page(CLUSTER, &path).await?)?;
         Ok(stages.as_array().context("no stages")?.iter().find(|stage| stage["numTasks"] == tasks).cloned())
     }
 }

@@ -6,9 +6,9 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tidepool_e2e::command::{cluster_tool, run};
-use tidepool_e2e::{paths, wait};
+use tidepool_e2e::{Namespace, paths, wait};
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use crate::browser::Browser;
 use crate::{CLUSTER, Notebook};
@@ -19,7 +19,7 @@ const NGINX: &str = "127.0.0.1:8099";
 
 /// Spark itself hides neither.
 pub fn secret_settings() -> Value {
-    let options = format!("{} -Ddb.pwd={SECRET}", tidepool_e2e::driver::QUICK_JVM);
+    let options = format!("{} -Ddb.signingKey={SECRET}", tidepool_e2e::driver::QUICK_JVM);
     json!({"spark.app.name": NAME, "spark.executorEnv.DB_LOGIN": SECRET, "spark.executor.extraJavaOptions": options})
 }
 
@@ -29,6 +29,9 @@ pub async fn fetch(method: &str, url: &str) -> Result<(u16, String)> {
         "--silent",
         "--noproxy",
         "*",
+        // A Service whose pod has just gone drops packets.
+        "--connect-timeout",
+        "5",
         "--path-as-is",
         "--globoff",
         "--location",
@@ -39,19 +42,18 @@ pub async fn fetch(method: &str, url: &str) -> Result<(u16, String)> {
     Ok((body.split_off(body.len() - 3).parse()?, body))
 }
 
+/// Starts `tidepool ui` or `tidepool connect`, and returns it with the address that it prints.
+pub async fn forward(namespace: &Namespace, verb: &str) -> Result<(Child, String)> {
+    let mut command = cluster_tool(paths::tidepool())?;
+    command.args([verb, CLUSTER, "-n", &namespace.name]).stdout(Stdio::piped()).kill_on_drop(true);
+    let mut forward = command.spawn()?;
+    let mut lines = BufReader::new(forward.stdout.take().context("no output")?).lines();
+    Ok((forward, lines.next_line().await?.context("no address")?))
+}
+
 pub async fn are_read_and_change_nothing(notebook: &Notebook<'_>) -> Result<()> {
     let (namespace, service) = (notebook.namespace, notebook.namespace.service_ip("shared-ui").await?);
-    let mut forward = cluster_tool(paths::tidepool())?;
-    let mut forward = forward
-        .args(["ui", CLUSTER, "-n", &namespace.name])
-        .stdout(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()?;
-    let forwarded = BufReader::new(forward.stdout.take().context("no output")?)
-        .lines()
-        .next_line()
-        .await?
-        .context("no address")?;
+    let (_forward, forwarded) = forward(namespace, "ui").await?;
 
     let folder = tempfile::tempdir()?;
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -127,9 +129,8 @@ async fn nothing_else_passes(notebook: &Notebook<'_>, gateway: &str) -> Result<(
         .context("none is busy")?;
     let (app, worker, host) =
         (text(&before["activeapps"][0]["id"])?, text(&busy["id"])?, text(&busy["host"])?);
-    let master = notebook.namespace.service_ip("shared-master").await?;
-    let its =
-        tidepool_e2e::http::get_json(&format!("{master}:8080"), &format!("/proxy/{worker}/json/")).await?;
+    let of_master = async |path: &str| notebook.namespace.master_page(CLUSTER, &format!("/{path}")).await;
+    let its: Value = serde_json::from_str(&of_master(&format!("proxy/{worker}/json/")).await?)?;
     let log = format!("appId={app}&executorId={}&logType=stderr", its["executors"][0]["id"]);
     let secrets = [
         format!("proxy/{app}/environment/"),
@@ -140,10 +141,7 @@ async fn nothing_else_passes(notebook: &Notebook<'_>, gateway: &str) -> Result<(
         format!("proxy/{worker}/logPage/?{log}&offset=30"),
     ];
     for path in &secrets {
-        ensure!(
-            fetch("GET", &format!("http://{master}:8080/{path}")).await?.1.contains(SECRET),
-            "Spark's {path} has no secret to hide"
-        );
+        ensure!(of_master(path).await?.contains(SECRET), "Spark's {path} has no secret to hide");
     }
     let acts = [
         format!("workers/kill/?host={host}"),

@@ -145,7 +145,7 @@ async fn the_same_goes_with_a_token_over_tls_and_nothing_wakes_without() -> Resu
         notebook.stays_asleep().await?;
 
         notebook.a_view_outlives_its_workers(";token=s3cret").await?;
-        notebook.refuses("total(session(address='sc://shared-connect-server:15002'))", "UNAUTHENTICATED").await?;
+        notebook.refuses("total(session(';user_id=a', 'sc://shared-connect-server:15002'))", "UNAUTHENTICATED").await?;
         notebook.a_new_session_wakes_it_again(";token=s3cret").await
     })
     .await

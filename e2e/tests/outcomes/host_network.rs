@@ -54,13 +54,10 @@ async fn pods_on_the_host_network_run_jobs_and_their_worker_is_fenced() -> Resul
         .await?;
         namespace.note("the worker was replaced");
 
-        let client = Driver::start_client(namespace).await?;
-        let query = format!(
-            "from pyspark.sql import SparkSession\n\
-             spark = SparkSession.builder.remote('sc://{CLUSTER}-connect').create()\n\
-             spark.sql('select sum(id) from range(100)').collect()[0][0]"
-        );
-        let sum: u32 = client.eval(&query).await?;
+        let client = Driver::start_client(namespace, CLUSTER).await?;
+        let query =
+            "SparkSession.builder.getOrCreate().sql('select sum(id) from range(100)').collect()[0][0]";
+        let sum: u32 = client.eval(query).await?;
         ensure!(sum == 4950, "Connect gave {sum}");
         Ok(())
     })

@@ -79,12 +79,8 @@ async fn is_refused(driver: &Driver, write: &str) -> Result<()> {
 }
 
 pub async fn connect_is_guarded(namespace: &Namespace) -> Result<()> {
-    let client = Driver::start_client(namespace).await?;
-    let session = format!(
-        "from pyspark.sql import SparkSession\n\
-         spark = SparkSession.builder.remote('sc://{CLUSTER}-connect').create()\nNone"
-    );
-    client.eval::<()>(&session).await?;
+    let client = Driver::start_client(namespace, CLUSTER).await?;
+    client.eval::<()>("spark = SparkSession.builder.getOrCreate()").await?;
     is_refused(&client, "spark.range(1000).write.saveAsTable('orders')").await?;
     namespace.note("a Connect session's table was refused");
     Ok(())

@@ -12,6 +12,7 @@ mod children;
 mod day_two;
 mod governed;
 mod growing;
+mod keys;
 mod lifecycle;
 mod messages;
 mod namespaces;

@@ -18,8 +18,10 @@ const KINDS: [(&str, &str); 6] = [
     ("policy", "PodDisruptionBudget"),
 ];
 
+const LOCKSTEP: &str = "tidepool.dev/lockstep";
+
 /// Fields that Kubernetes fills in, or that hold a uid, a time or a digest of the namespace.
-const INCIDENTAL: [&str; 11] = [
+const INCIDENTAL: [&str; 13] = [
     "clusterIP",
     "clusterIPs",
     "nodeName",
@@ -30,7 +32,9 @@ const INCIDENTAL: [&str; 11] = [
     "tidepool.dev/applied",
     "tidepool.dev/replaces",
     "tidepool.dev/revision",
+    "tidepool.dev/secrets",
     "tidepool.dev/start-by",
+    "operator.sha256",
 ];
 
 /// One worker, with these fields in its group.
@@ -50,7 +54,7 @@ fn edits(class: &str) -> Vec<(Value, Value)> {
     let step = |rule: Value| spec(json!({"autoscaler": {"policy": "Step", "step": rule}}));
     let template =
         json!({"metadata": {"labels": {"team": "a"}}, "spec": {"terminationGracePeriodSeconds": 9}});
-    let ui = spec(json!({"ui": {"enabled": true}, "gateway": {"podTemplate": template}}));
+    let ui = spec(json!({"ui": {"enabled": true, "login": "None"}, "gateway": {"podTemplate": template}}));
     let connect = spec(json!({"connect": {
         "enabled": true, "idleTimeout": "9m", "memory": "3Gi", "podTemplate": template, "sparkConf": {"spark.task.cpus": 1},
         "tokenSecretRef": {"name": "token", "key": "token"}, "tlsSecretRef": {"name": "tls"},
@@ -65,6 +69,7 @@ fn edits(class: &str) -> Vec<(Value, Value)> {
         spec(json!({"image": "spark:5", "imageUpdate": "Rolling"})),
         spec(json!({"sparkConf": {"spark.worker.timeout": 90}})),
         secret("auth", "secret"),
+        spec(json!({"authentication": {"enabled": false}})),
         spec(json!({"suspend": true})),
         spec(json!({"drainTimeout": "1m"})),
         spec(json!({"master": {"memory": "2Gi"}})),
@@ -131,11 +136,22 @@ async fn objects(world: &World, cluster: &str) -> Vec<String> {
     }
     all.iter_mut().for_each(strip);
     let uid = world.cluster(cluster)["metadata"]["uid"].as_str().unwrap().to_owned();
-    let in_any_namespace =
-        |object: &Value| object.to_string().replace(&world.namespace, "NAMESPACE").replace(&uid, "UID");
+    let keys = keys_digest(&all);
+    let in_any_namespace = |object: &Value| {
+        let text = object.to_string().replace(&world.namespace, "NAMESPACE").replace(&uid, "UID");
+        keys.iter().fold(text, |text, digest| text.replace(digest, "KEYS").replace(&digest[..8], "KEYS"))
+    };
     let mut all: Vec<_> = all.iter().map(in_any_namespace).collect();
     all.sort();
     all
+}
+
+/// It follows from the Cluster's UID. Its start is in the names of the keys.
+fn keys_digest(objects: &[Value]) -> Option<String> {
+    let lockstep =
+        objects.iter().find(|object| object[0] == "StatefulSet" && object[3][LOCKSTEP].is_string())?;
+    let lockstep: Value = serde_json::from_str(lockstep[3][LOCKSTEP].as_str()?).ok()?;
+    lockstep["keys"]["digest"].as_str().map(String::from)
 }
 
 fn strip(value: &mut Value) {

@@ -6,14 +6,18 @@ use tidepool_e2e::{Chart, Namespace, SPARK_3, SPARK_4, kubectl, timed};
 
 const CLUSTER: &str = "quickstart";
 /// Says which archives the JVMs of the driver's pod, and then of the worker's, have mapped, and whether the worker has SQL's jar.
-/// Its sum goes through the worker's shuffle service.
+/// It fails if an executor can write to its worker's archive. Its sum goes through the worker's shuffle service.
 const JOB: &str = r#"
 from pyspark import SparkContext
 def mapped(_):
     import subprocess
     sql = "grep -aos 'spark-[s]ql_' /proc/$(pgrep -of 'deploy.worker.[W]orker')/cmdline"
     return subprocess.getoutput(f"grep -hos 'classes/[a-z]*$' /proc/*/maps | sort -u; {sql}").split()
+def changed(_):
+    import subprocess
+    return subprocess.getoutput("for f in /var/lib/spark/classes/job /proc/*/root/var/lib/spark/classes/job; do test -w $f && echo $f; done").split()
 sc = SparkContext()
+assert sc.range(1, numSlices=1).flatMap(changed).collect() == []
 print(f'SEEN {sc.range(100).repartition(2).sum()} {mapped(0)} {sc.range(1, numSlices=1).flatMap(mapped).collect()}\n', end='')
 "#;
 

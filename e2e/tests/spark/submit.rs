@@ -99,7 +99,7 @@ async fn a_running_job_is_found_by_name_and_cancelled(namespace: &Namespace, dir
     )?;
     ensure!(submitter.wait().await?.code() == Some(130), "Ctrl-C gave another exit code");
     wait::until("the driver, its files and its executors to go", 60, async || {
-        let left = namespace.kubectl(&["get", "tpa,pods,configmaps", "-o=name"]).await?;
+        let left = namespace.kubectl(&["get", "tpa,pods,secrets", "-o=name"]).await?;
         Ok(!left.contains(name) && namespace.master_state("etl").await?["activeapps"] == json!([]))
     })
     .await?;

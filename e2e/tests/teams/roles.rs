@@ -66,7 +66,7 @@ impl Member {
 
 pub async fn each_verb_works_or_names_the_missing_right(ours: &Team<'_>, theirs: &Team<'_>) -> Result<()> {
     let (create, patch) =
-        (Err("cannot create resource \"configmaps\""), Err("cannot patch resource \"clusters\""));
+        (Err("cannot create resource \"applications\""), Err("cannot patch resource \"clusters\""));
     // For each role in turn, what it prints. An editor's changes come last.
     let verbs: [(&str, &[Result<&str, &str>]); 14] = [
         ("status", &[Err(CLUSTERS), Ok("pods=9"), Ok("pods=9")]),

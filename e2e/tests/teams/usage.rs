@@ -130,7 +130,8 @@ pub async fn is_split_and_replayed(ours: &Team<'_>, theirs: &Team<'_>, lives: &L
         ensure!(error.to_string().contains(words), "{error}");
     }
     let ui = format!("{}:80", theirs.namespace.service_ip("omega-ui").await?);
-    let page = http::get(&ui, "/proxy/archive/?by=user").await?;
+    let bearer = format!("Bearer {}", theirs.namespace.secret("omega-client").await?["token"]);
+    let page = http::get_with(&ui, "/proxy/archive/?by=user", ("authorization", &bearer)).await?;
     ensure!(page.contains("<td>=grace<td>0.0") && page.contains("not observed"), "{page}");
 
     println!("{}", theirs.namespace.tidepool("simulate omega --max 1,2,4 --window 3s,1m").await?);

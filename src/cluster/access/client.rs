@@ -1,29 +1,51 @@
 //! The settings that make a driver a good citizen of an elastic cluster.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
-use tidepool_api::names::{BLOCK_MANAGER_PORT, DRIVER_PORT, PORT_RETRIES};
-use tidepool_api::spark_conf::{CORES_MAX, EXECUTOR_CORES, SparkConf, count, properties};
+use kube::api::ObjectMeta;
+use serde_json::json;
+use tidepool_api::names::{self, BLOCK_MANAGER_PORT, DRIVER_PORT, PORT_RETRIES};
+use tidepool_api::spark_conf::{AUTHENTICATE, CORES_MAX, EXECUTOR_CORES, SparkConf, count, properties};
+use tidepool_wire::key::digest;
 
+use super::secrets;
 use crate::cluster::children::{Built, Child};
 use crate::cluster::desired::BuildContext;
 use crate::pods::gateway::archive_address;
-use crate::pods::{guard, strings};
+use crate::pods::{guard, keys, redaction, strings};
 
+/// Where an agent in a pod of the user's own finds the archive's address.
+pub const ARCHIVE_KEY: &str = "archive";
 const SPARKS_EXECUTOR_MIB: u32 = 1024;
 
-pub fn config_map(context: &BuildContext, child: Child) -> Built {
-    let defaults = properties(&settings(context, &SparkConf::new()));
+/// What the ConfigMap and the Secret both have.
+pub fn files(context: &BuildContext, settings: &SparkConf) -> BTreeMap<String, String> {
     let mut files = strings([
-        ("spark-defaults.conf", &*defaults),
+        ("spark-defaults.conf", &*properties(settings)),
         ("spark-env.sh", include_str!("spark-env.sh")),
         (guard::PYTHON_HOOK_KEY, guard::PYTHON_HOOK),
     ]);
     let archive = format!("http://{}", archive_address(context.cluster));
-    files.extend(context.cluster.history.as_ref().map(|_| ("archive".into(), archive)));
-    // Our own drivers mount it, and `spark-env.sh` has any other driver load it.
-    let binary_data = Some([(guard::JAR_KEY.into(), ByteString(guard::JAR.to_vec()))].into());
-    child.manifest(context, ConfigMap { data: Some(files), binary_data, ..Default::default() })
+    files.extend(context.cluster.history.as_ref().map(|_| (ARCHIVE_KEY.into(), archive)));
+    files
+}
+
+/// Our own pods mount it. It changes whenever the Cluster's Secrets must, and they are written first.
+pub fn config_map(context: &BuildContext, child: Child) -> Built {
+    let (root_key, uid) = (&context.config.root_key, &context.cluster.uid);
+    let mut files = files(context, &settings(context, &SparkConf::new()));
+    let lost = context.keys().filter(|keys| !root_key.has_made(uid, keys));
+    let successor = lost.map(|keys| root_key.key_set(uid, &keys.rotation).digest);
+    files.insert(keys::SUCCESSOR_KEY.into(), successor.unwrap_or_default());
+    files.insert(keys::OPERATOR_DIGEST_KEY.into(), digest(root_key.operator_key(uid)));
+    let jars = [(guard::JAR_KEY, guard::JAR), (keys::FILTER_JAR_KEY, keys::FILTER_JAR)];
+    let binary_data = Some(jars.map(|(key, jar)| (key.into(), ByteString(jar.to_vec()))).into());
+    let secrets = digest(json!(secrets::build(context)).to_string());
+    let metadata =
+        ObjectMeta { annotations: Some(strings([(names::SECRETS, &secrets)])), ..Default::default() };
+    child.manifest(context, ConfigMap { metadata, data: Some(files), binary_data, immutable: None })
 }
 
 /// The most cores that the master gives a job with these `settings`.
@@ -59,11 +81,17 @@ pub fn settings(context: &BuildContext, job: &SparkConf) -> SparkConf {
         ("spark.storage.decommission.rddBlocks.enabled", "true"),
         ("spark.storage.decommission.shuffleBlocks.enabled", "true"),
     ]);
-    if context.image_and_auth.auth.is_some() {
-        settings.insert("spark.authenticate".into(), "true".into());
-    }
+    settings.insert(redaction::SETTING.into(), redaction::PATTERN.into());
     settings.extend(cluster.client_conf.clone());
     settings.extend(job.clone());
+    if context.image_and_auth.authenticates() {
+        settings.insert(AUTHENTICATE.into(), "true".into());
+        // Otherwise a driver serves its job's files to anyone. The guard does the same where Spark lacks this setting.
+        settings.insert("spark.network.auth.requireAuthForStreamRequests".into(), "true".into());
+    }
+    if let Some(key_set) = context.keys() {
+        keys::close_pages(&mut settings, key_set);
+    }
     // The master grants only whole executors, so a cap below the default size would get none.
     if !job.contains_key(EXECUTOR_CORES)
         && let Some(cap) = core_cap(context, &settings)
@@ -90,11 +118,14 @@ mod tests {
                 .args(arguments.split(' '))
                 .current_dir(&folder)
                 .env("SPARK_CONF_DIR", folder.path())
+                .env("TMPDIR", folder.path())
                 .output();
             String::from_utf8(output.unwrap().stdout).unwrap().contains("-javaagent:")
         };
         assert!(!loads_guard("job.py"), "there is no jar yet");
         std::fs::write(folder.path().join("guard.jar"), "").unwrap();
+        assert!(loads_guard("job.py"), "the ConfigMap has the jar as it is");
+        std::fs::rename(folder.path().join("guard.jar"), folder.path().join("guard.jar.base64")).unwrap();
         for (arguments, is_loaded) in [
             ("job.py", true),
             ("job.py --deploy-mode cluster", true),

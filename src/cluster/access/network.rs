@@ -1,4 +1,4 @@
-//! NetworkPolicies. Port 7077 runs anyone's code, and port 8080 fences without authentication.
+//! NetworkPolicies, which are the second wall behind the keys, and the only one of an open cluster.
 //!
 //! They restrict only ingress: what jobs may reach is for the namespace's owner to say.
 

@@ -26,8 +26,18 @@ tidepool_deploy_mode() {
 if [[ $(tidepool_deploy_mode "$@") == cluster ]]; then
     PATH=${JAVA_HOME:+$JAVA_HOME/bin:}$PATH
     unset JAVA_HOME SPARK_LOCAL_DIRS SPARK_LOCAL_HOSTNAME SPARK_LOCAL_IP
-elif [[ -f $SPARK_CONF_DIR/guard.jar ]]; then
-    # It fails a write to a path that the driver and the workers do not share.
-    SPARK_SUBMIT_OPTS="\"-javaagent:$SPARK_CONF_DIR/guard.jar\" ${SPARK_SUBMIT_OPTS:-}"
+    # A worker gives such a driver the secret as a variable, and drops the setting, without which Spark does not start.
+    export _JAVA_OPTIONS="${_JAVA_OPTIONS:+$_JAVA_OPTIONS }-Dspark.authenticate.secret=in-the-environment"
+else
+    # It fails a write to a path that the driver and the workers do not share, and closes the driver's pages.
+    tidepool_guard=$SPARK_CONF_DIR/guard.jar
+    if [[ -f $tidepool_guard.base64 ]]; then
+        tidepool_guard=$(mktemp -d)/guard.jar
+        base64 -d "$SPARK_CONF_DIR/guard.jar.base64" >"$tidepool_guard"
+    fi
+    if [[ -f $tidepool_guard ]]; then
+        SPARK_SUBMIT_OPTS="\"-javaagent:$tidepool_guard\" ${SPARK_SUBMIT_OPTS:-}"
+    fi
+    unset tidepool_guard
 fi
 unset -f tidepool_deploy_mode

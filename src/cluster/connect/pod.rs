@@ -5,11 +5,13 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidepool_api::field::Invalid;
 use tidepool_api::names;
 use tidepool_client::pods::Role;
+use tidepool_wire::key::Purpose;
 use tidepool_wire::ports::CONNECT_PORT;
 
 use crate::cluster::desired::BuildContext;
 use crate::cluster::drivers;
 use crate::pods::gateway::{TOKEN_DIR, token_volume};
+use crate::pods::keys::key_volume;
 
 /// Time to fetch `spark.jars.packages`.
 const START_SECONDS: i32 = 600;
@@ -27,7 +29,8 @@ pub fn pod(context: &BuildContext) -> Result<Option<Pod>, Invalid> {
         ..Default::default()
     });
     // For where NetworkPolicies are not enforced. The gateway presents the same digest.
-    if let Some(volume) = token_volume(context.cluster) {
+    let generated = context.keys().map(|keys| key_volume(context.cluster, keys, &[Purpose::Token]));
+    if let Some(volume) = token_volume(context.cluster).or(generated) {
         pod.mount_read_only(TOKEN_DIR, volume);
         if let Some(driver) = &mut pod.plan.driver {
             driver.token_file = Some(format!("{TOKEN_DIR}/token"));

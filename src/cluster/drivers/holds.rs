@@ -8,7 +8,7 @@ use tidepool_client::pods::{ContainerState, PodView, Role};
 use tidepool_common::time::elapsed;
 
 use super::find;
-use crate::cluster::access::CLIENT_CONFIG;
+use crate::cluster::access::{CLIENT_CONFIG, has_client_config};
 use crate::cluster::master;
 use crate::cluster::state::ClusterState;
 
@@ -74,11 +74,10 @@ pub fn reason_to_hold_back(state: &ClusterState) -> Option<Explanation> {
 
 /// A driver mounts the guard from the client ConfigMap, and cannot start without it.
 fn guard_missing(state: &ClusterState) -> Option<Explanation> {
-    let is_missing = state.child(CLIENT_CONFIG).is_none_or(|config_map| config_map.deleting);
-    is_missing.then(|| {
+    (!has_client_config(state)).then(|| {
         let name = CLIENT_CONFIG.name(&state.cluster().name);
         Reason::ClusterNotReady.because(format!(
-            "its cluster's ConfigMap {name} is missing or being deleted: the operator makes it again once it has gone"
+            "its cluster's ConfigMap {name} is missing, out of date or being deleted: this goes on once the operator has written it"
         ))
     })
 }
@@ -88,7 +87,7 @@ fn guard_missing(state: &ClusterState) -> Option<Explanation> {
 pub fn update_ahead(state: &ClusterState) -> Option<Explanation> {
     let cluster = state.cluster();
     let running = state.master?.image_and_auth.as_ref()?;
-    let must_wait = running.auth != cluster.image_and_auth.auth
+    let must_wait = !running.has_same_secrets(&master::wanted_image_and_auth(state))
         || (running.image != cluster.image_and_auth.image && cluster.image_update == ImageUpdate::WhenIdle);
     let master = &state.snapshot().filter(|_| must_wait)?.master;
     let can_go_ahead = master.drivers.is_empty()

@@ -9,6 +9,7 @@
 mod admission_queue;
 mod admit;
 mod answers;
+mod command_line;
 mod holds;
 mod line;
 mod overtaking;

@@ -9,18 +9,23 @@ use tidepool_api::names;
 use tidepool_api::spark_conf::{EXECUTOR_CORES, SparkConf, count};
 use tidepool_client::pods::driver_pod_name;
 use tidepool_client::pods::{Role, WORK_DIR};
-use tidepool_launcher::plan::{CONF_FILE, Driver};
+use tidepool_launcher::plan::Driver;
 use tidepool_scaling::autoscaler::packing::ExecutorRequest;
 use tidepool_wire::agent::PROFILE_VARIABLE;
 
+use super::command_line::CommandLine;
 use crate::cluster::access::{CLIENT_CONFIG, client};
 use crate::cluster::desired::BuildContext;
 use crate::cluster::{history, labels};
-use crate::pods::{Jvm, KEPT_DIR, SparkPod, config_map_volume, empty_dir, guard, strings, variable};
+use crate::pods::keys::{IN_THE_ENVIRONMENT, SECRET_SETTING};
+use crate::pods::{
+    Jvm, KEPT_DIR, SparkPod, config_map_volume, empty_dir, guard, secret_volume, strings, variable,
+};
 use crate::spark::driver::POD_SETTING;
 
 const LEAST_OVERHEAD_MIB: u32 = 384;
 const FILES_DIR: &str = "/etc/tidepool-files";
+const SECRET_FILES_DIR: &str = "/etc/tidepool-secret-files";
 
 fn settings(context: &BuildContext, application: &ValidApplication) -> SparkConf {
     // The official images' user has no home for Ivy to write to.
@@ -110,9 +115,8 @@ pub fn begin(
     conf.extend(
         application.is_profiled.then(|| (format!("spark.executorEnv.{}", PROFILE_VARIABLE), "true".into())),
     );
-    if context.image_and_auth.auth.is_some() {
-        // Spark insists on the setting, and then prefers the variable.
-        conf.insert("spark.authenticate.secret".into(), "in-the-environment".into());
+    if context.image_and_auth.authenticates() {
+        conf.insert(SECRET_SETTING.into(), IN_THE_ENVIRONMENT.into());
     }
     guard::load_in(&mut conf, role);
     let is_python = application.main.ends_with(".py");
@@ -120,15 +124,11 @@ pub fn begin(
     let overhead = conf.get("spark.driver.memoryOverhead").and_then(|size| spark_mebibytes(size));
     let overhead = overhead.unwrap_or((heap / 10 * tenths).max(LEAST_OVERHEAD_MIB));
 
-    let launch = ["--properties-file", CONF_FILE];
-    let words = application.options.iter().chain([&application.main]).chain(&application.arguments);
-    // Kubernetes would put a variable's value in place of `$(NAME)`.
-    let arguments =
-        launch.into_iter().chain(words.map(String::as_str)).map(|word| word.replace('$', "$$")).collect();
+    let command_line = CommandLine::new(application, &mut conf);
     let jvm = Jvm {
         role,
         image: application.image.as_ref().unwrap_or(&context.image_and_auth.image),
-        arguments,
+        arguments: command_line.arguments,
         revision,
         conf,
         ports: &[],
@@ -137,6 +137,7 @@ pub fn begin(
     };
     let mut pod = SparkPod::new(cluster, context.config, context.image_and_auth, context.adaptation, jvm);
     (pod.metadata.name, pod.metadata.namespace) = (Some(name), Some(cluster.namespace.clone()));
+    pod.spark.env.get_or_insert_default().extend(command_line.variables);
     pod.label(names::CLIENT, &cluster.name);
     pod.annotate(names::QUEUE, &cluster.queue);
     pod.annotate(names::SAFE_TO_EVICT, "false");
@@ -154,13 +155,17 @@ pub fn begin(
     }
     pod.mount(WORK_DIR, empty_dir("work"));
     if cluster.history.is_some() {
-        pod.ship(cluster, Some(&application.name));
+        pod.ship(cluster, context.keys(), Some(&application.name));
         driver.kept_dir = Some(KEPT_DIR.into());
     }
     context.speed_up(&mut pod, role);
     if let Some(name) = application.config_map.clone() {
         pod.mount_read_only(FILES_DIR, config_map_volume("tidepool-files", name, &[]));
-        driver.files_dir = Some(FILES_DIR.into());
+        driver.files_dirs.push(FILES_DIR.into());
+    }
+    if let Some(name) = &application.secret {
+        pod.mount_read_only(SECRET_FILES_DIR, secret_volume("tidepool-secret-files", name, &[]));
+        driver.files_dirs.push(SECRET_FILES_DIR.into());
     }
     pod.plan.driver = Some(driver);
     pod

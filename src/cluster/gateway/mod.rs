@@ -14,12 +14,13 @@ use tidepool_wire::exchange::{self, GatewayConfig, GatewayReport};
 use tidepool_wire::ports::GATEWAY_PORT;
 
 pub use self::objects::{service, template};
-use super::access::GATEWAY_POLICY;
+use super::access::{CLIENT_CONFIG, GATEWAY_POLICY};
 use super::action::Action;
 use super::children::Child;
 use super::converge::ChildPlan;
 use super::state::ClusterState;
 use super::{connect, history};
+use crate::pods;
 use crate::runtime::child::Kind;
 use crate::runtime::spark::Host;
 
@@ -30,8 +31,14 @@ const CONNECT_SERVICE: Child = Child { kind: Kind::Service, suffix: CONNECT_SUFF
 const SERVER_SERVICE: Child =
     Child { kind: Kind::Service, suffix: CONNECT_SERVER_SUFFIX, build: objects::connect };
 /// A stranger's Service would be sent the callers' queries, and a stranger's claim would be written to.
-const GUARDS: &[Child] =
-    &[GATEWAY_POLICY, SERVER_SERVICE, super::master::SERVICE, history::SERVER_SERVICE, history::CLAIM];
+const GUARDS: &[Child] = &[
+    GATEWAY_POLICY,
+    CLIENT_CONFIG,
+    SERVER_SERVICE,
+    super::master::SERVICE,
+    history::SERVER_SERVICE,
+    history::CLAIM,
+];
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 const REPLY_LIMIT: usize = 64 << 10;
@@ -48,8 +55,18 @@ fn pod<'a>(state: &ClusterState<'a>) -> Option<&'a PodView> {
     STATEFUL_SET.pod(state.cluster(), &state.observed.kubernetes)
 }
 
+/// Whether it has a pod that asks for no key.
+pub fn is_open(state: &ClusterState) -> bool {
+    pod(state).is_some_and(|pod| pods::gateway::keys_id(&pod.revision).is_none())
+}
+
 fn is_outdated(state: &ClusterState, pod: &PodView) -> bool {
-    state.cluster().gateway.as_ref().is_some_and(|gateway| gateway.revision != pod.revision)
+    let cluster = state.cluster();
+    let keys = state.image_and_auth.keys.as_deref();
+    cluster
+        .gateway
+        .as_ref()
+        .is_some_and(|gateway| pods::gateway::revision(cluster, gateway, keys) != pod.revision)
 }
 
 pub fn plan(state: &ClusterState, children: &mut ChildPlan) {
@@ -64,10 +81,16 @@ pub fn plan(state: &ClusterState, children: &mut ChildPlan) {
     let is_current = children.converge_after(STATEFUL_SET, GUARDS);
     let Some(pod) = pod(state) else { return };
     let activity = state.observed.gateway.as_ref();
-    let is_free = !pod.is_running() || activity.is_some_and(|activity| activity.calls == 0);
+    // Callers with the old token, or with none, could otherwise keep it for ever.
+    let has_other_keys =
+        pods::gateway::keys_id(&pod.revision) != state.image_and_auth.keys.as_ref().map(|keys| keys.id());
+    let is_free = has_other_keys || !pod.is_running() || activity.is_some_and(|activity| activity.calls == 0);
+    // The master takes new keys last, and until then workers may ship their last output with the old ones.
+    let running = state.master.and_then(|master| master.image_and_auth.as_ref());
+    let is_its_turn = running.is_none_or(|running| running.keys == state.image_and_auth.keys);
     if state.is_lost(pod) && activity.is_none() {
         children.actions.push(Action::ForceDelete { pod: pod.into() });
-    } else if is_current && is_free && is_outdated(state, pod) && !pod.deleting {
+    } else if is_current && is_free && is_its_turn && is_outdated(state, pod) && !pod.deleting {
         // A call that has come since gets the pod's grace period.
         let resource_version = Some(pod.resource_version.clone());
         children.actions.push(Action::Delete { pod: pod.into(), resource_version, cause: Cause::Outdated });

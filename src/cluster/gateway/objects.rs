@@ -16,7 +16,7 @@ pub fn template(context: &BuildContext) -> Result<Option<PodTemplateSpec>, Inval
     cluster
         .gateway
         .as_ref()
-        .map(|valid| pods::gateway::template(cluster, config, adaptation, valid))
+        .map(|valid| pods::gateway::template(cluster, config, adaptation, valid, context.keys()))
         .transpose()
 }
 

@@ -8,13 +8,15 @@ use tidepool_api::names::{self, ARCHIVE_SUFFIX, HISTORY_PORT};
 use tidepool_api::spark_conf::SparkConf;
 use tidepool_api::valid::ValidCluster;
 use tidepool_client::pods::Role;
+use tidepool_wire::key::Purpose;
 use tidepool_wire::ports::ARCHIVE_PORT;
 
 use crate::cluster::children::{self, Built, Child, service_port};
 use crate::cluster::desired::BuildContext;
 use crate::cluster::gateway;
 use crate::pods::gateway::archive_address;
-use crate::pods::{Daemon, KEPT_DIR, SparkPod, strings};
+use crate::pods::keys::key_variable;
+use crate::pods::{Daemon, KEPT_DIR, SparkPod, strings, variable};
 use crate::runtime::child::{Kind, Manifest};
 
 pub const CLAIM: Child = Child { kind: Kind::PersistentVolumeClaim, suffix: ARCHIVE_SUFFIX, build: claim };
@@ -92,6 +94,11 @@ pub fn pod(context: &BuildContext) -> Result<Option<Pod>, Invalid> {
     let cluster = &ValidCluster { spark_conf: SparkConf::new(), agent: false, ..context.cluster.clone() };
     let mut pod =
         SparkPod::daemon(cluster, context.config, context.image_and_auth, context.adaptation, daemon);
+    if let Some(keys) = context.keys() {
+        // WebHDFS sends the first with each request. Spark logs the second, or else the first.
+        pod.set(key_variable("HADOOP_USER_NAME", cluster, keys, Purpose::History));
+        pod.set(variable("SPARK_USER", "spark"));
+    }
     pod.metadata.name = Some(super::SERVER_SERVICE.name(&cluster.name));
     pod.metadata.namespace = Some(cluster.namespace.clone());
     pod.metadata.owner_references = Some(vec![context.owner()]);

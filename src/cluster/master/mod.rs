@@ -5,6 +5,7 @@ pub mod claim;
 mod loss;
 mod objects;
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -19,7 +20,7 @@ use tidepool_common::time::elapsed;
 pub use self::claim::{DefaultClaim, Offer, Record as ClaimRecord};
 pub use self::loss::{Loss, abandon};
 pub use self::objects::{default_claim, template};
-use super::access::{BUDGET, DRIVER_POLICY, MASTER_POLICY, WORKER_POLICY};
+use super::access::{BUDGET, CLIENT_CONFIG, DRIVER_POLICY, MASTER_POLICY, WORKER_POLICY, has_client_config};
 use super::action::Action;
 use super::children::Child;
 use super::converge::ChildPlan;
@@ -44,8 +45,9 @@ pub const DEFAULT_CLAIM: Child = Child {
 pub const STATEFUL_SET: Child =
     Child { kind: Kind::StatefulSet, suffix: MASTER_SUFFIX, build: objects::stateful_set };
 
-/// No pod starts until these are the Cluster's own. A stranger's Service would lead workers to its master.
-pub const GUARDS: &[Child] = &[MASTER_POLICY, WORKER_POLICY, DRIVER_POLICY, BUDGET, SERVICE];
+/// No pod starts until these are the Cluster's own. A stranger's Service would lead workers to its master, and a
+/// stranger's ConfigMap would give them its code.
+pub const GUARDS: &[Child] = &[MASTER_POLICY, WORKER_POLICY, DRIVER_POLICY, BUDGET, SERVICE, CLIENT_CONFIG];
 
 /// A pod that cannot mount a volume looks like one that is about to start, for ever.
 const NEVER_STARTS: Duration = Duration::from_secs(60);
@@ -91,29 +93,60 @@ pub fn intended(state: &ClusterState) -> MasterPlan {
     MasterPlan { phase, goes_back: state.master_failure.is_some(), default_claim: claim::stored(state) }
 }
 
-/// The spec's image and secret once nothing would be hurt by the change, and the master's until then.
+/// The image and the secrets that the cluster is to have. They are the spec's, with two exceptions.
+pub fn wanted_image_and_auth<'a>(facts: &Facts<'a>) -> Cow<'a, ImageAndAuth> {
+    let cluster = facts.cluster();
+    let wanted = &cluster.image_and_auth;
+    let Some(running) = running_image_and_auth(facts) else { return Cow::Borrowed(wanted) };
+    let is_of_earlier_release = |pod: &PodView| {
+        !pod.deleting
+            && !pod.is_marked_open
+            && pod.revision == cluster.master.revision
+            && cluster.wants_keys.is_none()
+    };
+    match (&running.keys, &wanted.keys) {
+        // An upgrade of the operator alone closes no cluster, since that would replace its pods.
+        (None, Some(_))
+            if facts.master.is_some_and(is_of_earlier_release)
+                && (&running.image, &running.auth) == (&wanted.image, &wanted.auth) =>
+        {
+            Cow::Borrowed(running)
+        }
+        // A tool that replaces the Cluster drops the annotation of its rotation. The first keys must not come back.
+        (Some(keys), Some(first)) if first.rotation.is_empty() && !keys.rotation.is_empty() => {
+            let keys = facts.desired.config.root_key.key_set(&cluster.uid, &keys.rotation);
+            Cow::Owned(ImageAndAuth { keys: Some(keys.into()), ..wanted.clone() })
+        }
+        _ => Cow::Borrowed(wanted),
+    }
+}
+
+/// The master's, or those that its StatefulSet gives the next.
+fn running_image_and_auth<'a>(facts: &Facts<'a>) -> Option<&'a ImageAndAuth> {
+    let of_pod = facts.master.filter(|pod| !pod.deleting).and_then(|pod| pod.image_and_auth.as_ref());
+    of_pod.or_else(|| facts.child(STATEFUL_SET)?.image_and_auth.as_ref())
+}
+
+/// The wanted image and secrets once nothing would be hurt by the change, and the master's until then.
 pub fn image_and_auth(facts: &Facts, workers: &[Worker]) -> ImageAndAuth {
     let cluster = facts.cluster();
     let pod = facts.master.filter(|pod| !pod.deleting);
-    let running = pod
-        .and_then(|pod| pod.image_and_auth.as_ref())
-        .or_else(|| facts.child(STATEFUL_SET)?.image_and_auth.as_ref());
     // A master that cannot start must not hold on to settings that no worker shares, or no roll-back could fix it.
     let is_abandoned = |running| {
         let shares = |pod: &PodView| pod.is_running() && pod.image_and_auth.as_ref() == Some(running);
         pod.is_some_and(|pod| matches!(pod.container, ContainerState::Stuck(_)))
             && !workers.iter().any(|worker| shares(worker.pod))
     };
-    match running {
+    match running_image_and_auth(facts) {
         Some(running) if !facts.is_quiet(workers) && !facts.is_down(workers) && !is_abandoned(running) => {
             match cluster.image_update {
                 ImageUpdate::WhenIdle => running.clone(),
                 ImageUpdate::Rolling => {
-                    ImageAndAuth { image: cluster.image_and_auth.image.clone(), auth: running.auth.clone() }
+                    ImageAndAuth { image: cluster.image_and_auth.image.clone(), ..running.clone() }
                 }
             }
         }
-        _ => cluster.image_and_auth.clone(),
+        _ => wanted_image_and_auth(facts).into_owned(),
     }
 }
 
@@ -164,7 +197,7 @@ pub fn plan(
     if default_claim.is_unwanted(state) {
         children.remove(DEFAULT_CLAIM);
     }
-    if !state.cluster().stopping() && children.missing(&guards).is_empty() {
+    if !state.cluster().stopping() && children.missing(&guards).is_empty() && has_client_config(state) {
         children
             .actions
             .extend(default_claim.restart_master(state).or_else(|| replace(state, is_quiet, now)));
@@ -245,7 +278,7 @@ pub fn unready(state: &ClusterState) -> Option<Explanation> {
 }
 
 pub fn updating(state: &ClusterState) -> Option<Explanation> {
-    let what = if state.image_and_auth != state.cluster().image_and_auth {
+    let what = if state.image_and_auth != *wanted_image_and_auth(state) {
         "the new image or secret takes effect"
     } else {
         is_outdated(state).then_some("the master is replaced")?

@@ -72,6 +72,9 @@ pub fn template(context: &BuildContext) -> Result<PodTemplateSpec, Invalid> {
     } else {
         pod.mount(RECOVERY_DIR, empty_dir(RECOVERY_VOLUME));
     }
+    if context.keys().is_none() {
+        pod.annotate(names::OPEN, "true");
+    }
     context.speed_up(&mut pod, Role::Master);
     pod.finish(&cluster.master.template, "spec.master.podTemplate")
 }

@@ -40,6 +40,7 @@ pub struct Planner {
     history_server: HistoryServer,
     census: CensusTaker,
     children: Children,
+    secrets: access::secrets::Restorer,
     loss: master::Loss,
     default_claim: master::DefaultClaim,
     pod_writes: PodWrites,
@@ -126,13 +127,14 @@ impl Planner {
         let context = state.desired.build_context(&state.image_and_auth, master, protected);
         let mut children = self.children.plan(state, context, now, &mut actions);
         if state.cluster().deleted_at.is_none() {
-            access::plan(&mut children);
+            access::plan(state, &mut children);
             master::plan(state, is_quiet, &self.default_claim, &mut children, now);
             history::plan(&mut children);
             gateway::plan(state, &mut children);
             if children.missing(master::GUARDS).is_empty() {
                 actions.extend(new);
             }
+            actions.extend(self.secrets.plan(state));
             actions.extend(labels::plan(state, &context, &actions));
         } else if state.workers.iter().all(|worker| worker.pod.deleting)
             && !connect::is_up(state)
@@ -173,6 +175,7 @@ impl Planner {
             Action::CreateServer(Role::History) => self.history_server.learn(outcome, now),
             Action::CreateServer(_) => self.connect.learn(outcome, now),
             Action::SaveProven(_) => self.rollouts.learn(outcome, now),
+            Action::WriteSecrets => {}
             _ => self.pod_writes.learn(outcome),
         }
     }

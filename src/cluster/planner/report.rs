@@ -16,7 +16,7 @@ use crate::cluster::drivers::Answer;
 use crate::cluster::rollouts::{self, RevisionsInUse};
 use crate::cluster::state::ClusterState;
 use crate::cluster::status::condition;
-use crate::cluster::{connect, gateway, master, validation, workers};
+use crate::cluster::{access, connect, gateway, master, validation, workers};
 use crate::runtime::conditions::Conditions;
 
 pub struct Obstacles {
@@ -84,6 +84,7 @@ impl Planner {
             state.observed.spark.as_ref().map_or_else(|why| Some(why.clone()), |spark| spark.doubt.clone());
         let running = Reason::Running.because(validation::warning(state.desired).unwrap_or_default());
         let unrecoverable = self.default_claim.unrecoverable(state, &self.children, previous);
+        let (is_closed, authentication) = access::condition(state);
 
         let maker = Conditions {
             previous: &previous.conditions,
@@ -113,6 +114,7 @@ impl Planner {
                     Reason::UpToDate.because(""),
                 ),
                 unless(ConditionType::Recoverable, unrecoverable, Reason::Storage.because("")),
+                condition(&maker, ConditionType::Authenticated, is_closed, authentication),
             ],
             connect_url: connect::url(cluster),
             ui_url: cluster.ui_url(),

@@ -210,7 +210,8 @@ fn master_fault(facts: &Facts) -> Option<String> {
     let master = facts.master.filter(|pod| pod.revision == cluster.master.revision && !pod.deleting);
     // An image that has since been corrected is no fault of the revision.
     let master = master.filter(|pod| {
-        !is_stuck_on(pod, FaultKind::Image) || pod.image_and_auth.as_ref() == Some(&cluster.image_and_auth)
+        !is_stuck_on(pod, FaultKind::Image)
+            || pod.image_and_auth.as_ref() == Some(&super::master::wanted_image_and_auth(facts))
     });
     match master {
         Some(pod) if pod.is_ready() => None,

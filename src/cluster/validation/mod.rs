@@ -34,8 +34,9 @@ const DRY_RUN_RETRY: Waits = (Duration::from_secs(2), Duration::from_secs(30));
 #[derive(Default)]
 pub struct Validation {
     admitted: Option<Arc<Desired>>,
-    /// It is part of what was admitted, though no generation counts it.
+    /// These are part of what was admitted, though no generation counts them.
     restarted_at: Option<String>,
+    rotated_at: Option<String>,
     backoff: Backoff,
     /// When the admitted spec gets another dry run.
     due: Option<Timestamp>,
@@ -51,6 +52,7 @@ impl Validation {
             Some(desired.cluster.generation) == metadata.generation
                 && desired.cluster.deleted_at.is_some() == is_deleted
                 && self.restarted_at.as_ref() == annotation(names::RESTARTED_AT)
+                && self.rotated_at.as_ref() == annotation(names::ROTATED_AT)
         };
         if let Some(mut desired) = self.admitted.clone().filter(is_current) {
             if let Ok(object) = &round.object.0
@@ -77,6 +79,7 @@ impl Validation {
         }
         desired.remember(object);
         self.restarted_at = annotation(names::RESTARTED_AT).cloned();
+        self.rotated_at = annotation(names::ROTATED_AT).cloned();
         let desired = self.admitted.insert(Arc::new(desired)).clone();
         Ok(self.refresh(round, desired).await)
     }

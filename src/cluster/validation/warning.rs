@@ -2,7 +2,8 @@
 
 use tidepool_api::application::spark_mebibytes;
 use tidepool_api::quantity;
-use tidepool_api::spark_conf::SparkConf;
+use tidepool_api::spark_conf::{self, AUTHENTICATE, SparkConf};
+use tidepool_api::valid::ValidCluster;
 use tidepool_common::text::starts_with_any;
 
 use crate::cluster::access::host_network_warning;
@@ -53,11 +54,32 @@ pub fn warning(desired: &Desired) -> Option<String> {
         .into_iter()
         .chain(connect)
         .find_map(|settings| too_large(desired, settings));
-    let all: Vec<_> = [too_little_memory(desired), of_jobs, of_daemons, sizes, host_network_warning(cluster)]
-        .into_iter()
-        .flatten()
-        .collect();
+    let all = [
+        too_little_memory(desired),
+        of_jobs,
+        of_daemons,
+        sizes,
+        host_network_warning(cluster),
+        exposed_secrets(cluster),
+        overruled_authentication(cluster),
+    ];
+    let all: Vec<_> = all.into_iter().flatten().collect();
     (!all.is_empty()).then(|| all.join(". "))
+}
+
+fn exposed_secrets(cluster: &ValidCluster) -> Option<String> {
+    let connect = cluster.connect.iter().flat_map(|connect| &connect.server.conf);
+    let settings = cluster.spark_conf.iter().chain(&cluster.client_conf).chain(connect);
+    let keys = spark_conf::exposed(settings.map(|(key, value)| (key, value.as_str())))?;
+    Some(format!(
+        "whoever may view this Cluster or its pods can read {keys}: pass secrets as variables from a Secret, in a podTemplate"
+    ))
+}
+
+fn overruled_authentication(cluster: &ValidCluster) -> Option<String> {
+    let theirs = cluster.client_conf.get(AUTHENTICATE).filter(|_| cluster.image_and_auth.authenticates())?;
+    (!theirs.trim().eq_ignore_ascii_case("true"))
+        .then(|| format!("spec.client.sparkConf[{AUTHENTICATE}] has no effect, since it follows spec.authentication: remove it"))
 }
 
 fn too_large(desired: &Desired, (field, conf): (&str, &SparkConf)) -> Option<String> {
@@ -120,6 +142,11 @@ mod tests {
             (client("spark.executor.memory", "9g"), Some("memory] is more than the 8192Mi")),
             (client("spark.executor.memory", "8g"), None),
             (json!({"master": {"podTemplate": {"spec": {"hostNetwork": true}}}}), Some("as an ipBlock")),
+            (
+                client("spark.hadoop.fs.s3a.secret.key", "abc"),
+                Some("can read spark.hadoop.fs.s3a.secret.key"),
+            ),
+            (client("spark.authenticate", "false"), Some("has no effect")),
             (client("spark.executor.cores", "5"), Some("cores] is more than the 4")),
         ] {
             let object = stored_cluster(merged(

@@ -98,7 +98,7 @@ pub fn pod(
     pod.set(from_field(variable::START_BY, &format!("metadata.annotations['{}']", names::START_BY)));
     pod.add_scratch(&cluster.spark_conf, &group.template);
     if cluster.history.is_some() {
-        pod.ship(cluster, None);
+        pod.ship(cluster, context.keys(), None);
     }
     context.speed_up(&mut pod, Role::Worker);
     pod.offer_devices(&cluster.spark_conf, &group.template);

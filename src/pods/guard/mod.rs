@@ -7,6 +7,7 @@ use tidepool_api::spark_conf::SparkConf;
 use tidepool_client::pods::{Role, WORK_DIR};
 use tidepool_launcher::plan::Driver;
 
+use super::keys::SUCCESSOR_KEY;
 use super::{SparkPod, config_map_volume};
 
 /// Spark puts these before a job's `spark.driver.extraJavaOptions`, so that setting cannot displace the guard.
@@ -23,7 +24,7 @@ pub const PYTHON_HOOK: &str = include_str!("sitecustomize.py");
 /// The keys of these two in the Cluster's client ConfigMap.
 pub const JAR_KEY: &str = "guard.jar";
 pub const PYTHON_HOOK_KEY: &str = "guard.py";
-const GUARD_DIR: &str = "/etc/tidepool-guard";
+pub(super) const GUARD_DIR: &str = "/etc/tidepool-guard";
 
 /// Has the driver's JVM load the jar that [`SparkPod::mount_guard`] provides.
 pub fn load_in(conf: &mut SparkConf, role: Role) {
@@ -44,7 +45,11 @@ impl SparkPod {
     /// The guard comes from the Cluster's ConfigMap, so that it does not depend on our image. In annotations, as the
     /// settings are, it would be most of each driver's pod, and make each write of that pod dearer.
     pub fn mount_guard(&mut self, config_map: String, driver: &mut Driver, is_python: bool) {
-        let files = [(JAR_KEY, JAR_KEY), (PYTHON_HOOK_KEY, "python/sitecustomize.py")];
+        let files = [
+            (JAR_KEY, JAR_KEY),
+            (PYTHON_HOOK_KEY, "python/sitecustomize.py"),
+            (SUCCESSOR_KEY, SUCCESSOR_KEY),
+        ];
         self.mount_read_only(GUARD_DIR, config_map_volume("tidepool-guard", config_map, &files));
         driver.mounted_guard = format!("{GUARD_DIR}/{JAR_KEY}");
         driver.guard_jar = format!("{WORK_DIR}/{JAR_IN_WORK_DIR}");

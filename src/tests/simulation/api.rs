@@ -57,6 +57,8 @@ impl World {
                 Ok(r#"{"metadata":{},"spec":{"storageClassName":"standard"}}"#.into())
             }
             ("POST", plural) if call.is_dry_run || plural == "events" => Ok(r#"{"metadata":{}}"#.into()),
+            // No pod of the model reads one.
+            ("PUT", "secrets") => Ok(r#"{"metadata":{}}"#.into()),
             ("GET", plural @ ("pods" | "clusters" | "applications")) => {
                 self.kube.watches.get(plural, name).ok_or(NOT_FOUND)
             }

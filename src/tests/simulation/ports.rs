@@ -161,7 +161,7 @@ impl Clock for Process {
 struct Socket(Process, IpAddr, u16);
 
 impl Spark for Process {
-    fn host(&self, _: &str, _: &str, ip: IpAddr) -> Arc<dyn Host> {
+    fn host(&self, _: &str, _: &str, ip: IpAddr, _: Option<Arc<str>>) -> Arc<dyn Host> {
         Arc::new(Socket(self.clone(), ip, 0))
     }
 }

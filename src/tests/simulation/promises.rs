@@ -2,13 +2,13 @@
 
 use tidepool_api::cluster::{Cluster, Policy};
 use tidepool_api::reason::Cause;
-use tidepool_api::valid::ValidCluster;
 use tidepool_client::pods::{Intent, PodView, Role};
 use tidepool_testkit::model::{Application, WorkerState};
 
 use super::chaos::{DRAIN_TIMEOUT, LIMITED_CLUSTERS};
 use super::kube::Pod;
 use super::world::{SECOND, World};
+use crate::cluster::desired::Desired;
 
 pub const LOST_WORK: &str = "work was lost";
 /// How long the operator may not know that a cordon was lifted: a stalled watch, and then a freeze.
@@ -195,7 +195,8 @@ impl World {
                 .map(|pod| format!("{} is left over", pod.view.name))
         };
         let Some(object) = &self.kube.clusters[c] else { return leftover() };
-        let cluster = ValidCluster::try_from(object).expect("bad edits are rolled back in the calm");
+        let cluster =
+            Desired::new(object, Default::default()).expect("bad edits are rolled back in the calm").cluster;
         if cluster.deleted_at.is_some() {
             return Some("it is never released".into());
         }

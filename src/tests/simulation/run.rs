@@ -11,7 +11,7 @@ use super::ports::Process;
 use super::service::has_typo;
 use super::world::{SECOND, TICK, World};
 use crate::cluster::safeguard::{REMOVED, STALE_ACTIONS, Safeguard};
-use crate::operator::{Options, Reach, lead};
+use crate::operator::{Reach, Scope, lead};
 use crate::pods::OperatorConfig;
 
 const FAULTS_LAST: u64 = 120 * SECOND;
@@ -121,20 +121,15 @@ impl Run {
         let mut world = tidepool_common::lock(&self.world);
         if self.operator.is_none() && world.now >= world.operator_returns {
             world.kube.watches.end_stalls();
-            let options = Options {
-                listen: None,
-                reach: Reach::Direct,
-                max_pending: world.temper.max_pending,
-                namespaces: Vec::new(),
-                lease_name: String::new(),
-                config: Arc::new(OperatorConfig {
-                    image: Some("tidepool".into()),
-                    agent: false,
-                    ..Default::default()
-                }),
-            };
+            let config = Arc::new(OperatorConfig {
+                image: Some("tidepool".into()),
+                agent: false,
+                ..Default::default()
+            });
+            let scope =
+                Scope { reach: Reach::Direct, max_pending: world.temper.max_pending, namespaces: &[] };
             let ports = Process { world: self.world.clone(), number }.ports();
-            let task = tokio::spawn(async move { lead(ports, &options, &Default::default()).await });
+            let task = tokio::spawn(async move { lead(ports, config, &scope, &Default::default()).await });
             self.operator = Some((number, task));
         }
     }

@@ -41,12 +41,16 @@ impl World {
         }
         let live: Vec<_> = spark.applications.iter().filter(|app| app.is_live()).collect();
         let crowded = live.len() >= 3;
-        let app = self.rng.choice(live).map(|app| (app.id.clone(), app.asks.executor_limit.is_some()));
+        let app = self.rng.choice(live);
+        // Few applications are ever in this state, so one that is mostly makes use of it.
+        let can_hand_on =
+            app.is_some_and(|app| app.asks.hands_on && app.asks.shuffles && app.granted().count() > 1);
+        let app = app.map(|app| (app.id.clone(), app.asks.executor_limit.is_some()));
         let driver = self.rng.choice(&spark.drivers).map(|driver| driver.id.clone());
         let fenced = self.rng.choice(&spark.fenced).cloned();
         let what = match (self.rng.u32(0..12), app, driver, fenced) {
-            (0..2, Some((id, true)), ..) => {
-                let limit = self.rng.u32(0..5);
+            (roll, Some((id, true)), ..) if roll < 2 || (can_hand_on && roll < 9) => {
+                let limit = if roll < 2 { self.rng.u32(0..5) } else { 1 };
                 self.sparks[c].set_executor_limit(&id, limit);
                 if self.sparks[c]
                     .application(&id)

@@ -126,7 +126,7 @@ pub(super) fn next_piece(
         bytes.truncate(line_end.map_or(if full { room } else { 0 }, |end| end + 1));
     }
     let text = String::from_utf8_lossy(&bytes);
-    let lines = text.lines().map(|line| secrets::hide_in_log(line).unwrap_or_else(|| line.to_owned()) + "\n");
+    let lines = text.lines().map(|line| secrets::hide_in_log(line) + "\n");
     Ok(Piece {
         text: lines.collect(),
         position: (file.metadata()?.ino(), offset + bytes.len() as u64),

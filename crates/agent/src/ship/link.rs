@@ -17,20 +17,25 @@ const REPLY_LIMIT: usize = 64 << 10;
 
 pub struct Link {
     url: Uri,
+    /// Who writes: the key that came with the address, and the driver if this is a driver's agent.
+    query: String,
     connection: Option<Connection>,
 }
 
 impl Link {
-    pub fn new(url: Uri) -> Self {
-        Self { url, connection: None }
+    pub fn new(url: Uri, driver: Option<&Id>) -> Self {
+        let parts = [url.query().map(String::from), driver.map(|id| format!("driver={id}"))];
+        let query = Vec::from_iter(parts.into_iter().flatten()).join("&");
+        Self { url, query, connection: None }
     }
 
     pub async fn upsert_run(&mut self, note: &Run) -> Result<()> {
-        self.post("", "application/json", serde_json::to_vec(note)?).await
+        self.post(&format!("?{}", self.query), "application/json", serde_json::to_vec(note)?).await
     }
 
     pub async fn append(&mut self, run: &Id, stream: &Id, offset: u64, bytes: &[u8]) -> Result<Option<u64>> {
-        self.post(&format!("/{run}/{stream}?offset={offset}"), "application/octet-stream", bytes.into()).await
+        let path = format!("/{run}/{stream}?offset={offset}&{}", self.query);
+        self.post(&path, "application/octet-stream", bytes.into()).await
     }
 
     async fn post<T: DeserializeOwned>(&mut self, path: &str, kind: &str, body: Vec<u8>) -> Result<T> {

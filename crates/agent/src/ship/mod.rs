@@ -34,8 +34,8 @@ const HANDOVER_POLL_PERIOD: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Ship output to the archive at this address, which is in the ConfigMap <cluster>-client
-    #[arg(long, value_name = "URL", env = "TIDEPOOL_ARCHIVE")]
+    /// Ship output to the archive at this address, which is in the Secret <cluster>-client
+    #[arg(long, value_name = "URL", env = "TIDEPOOL_ARCHIVE", hide_env_values = true)]
     archive: Option<hyper::Uri>,
     /// In a driver's pod: a name for this run that no other has
     #[arg(long, value_name = "ID", env = "TIDEPOOL_DRIVER", requires = "driver_dir")]
@@ -76,7 +76,7 @@ impl Options {
         let has_unshipped_output = Arc::new(AtomicBool::new(true));
         let sampler = continuous_profile::sample(subject.role(), subject.folder().into(), stop.clone());
         let job = Job {
-            shipper: Shipper::open(Link::new(url), subject),
+            shipper: Shipper::open(Link::new(url, subject.driver()), subject),
             stop: stop.clone(),
             has_unshipped_output: has_unshipped_output.clone(),
         };

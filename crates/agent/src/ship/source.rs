@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags};
+use tidepool_common::secrets::mask_urls;
 use tidepool_common::text::printable;
 use tidepool_launcher::failure::Failure;
 use tidepool_launcher::plan::INSTALLED_NAME;
@@ -56,6 +57,13 @@ impl Subject {
         match self {
             Self::Driver { .. } => Role::Driver,
             Self::Worker { .. } => Role::Executor,
+        }
+    }
+
+    pub fn driver(&self) -> Option<&Id> {
+        match self {
+            Self::Driver { id, .. } => Some(id),
+            Self::Worker { .. } => None,
         }
     }
 
@@ -230,7 +238,7 @@ impl File {
         self.folders.iter().try_fold(open(&self.root)?, subdirectory)
     }
 
-    /// The next piece, where it ends, and whether there is more. Output comes in whole lines, without its secrets.
+    /// The next piece, where it ends, and whether there is more. Output comes in whole lines, and nothing with its secrets.
     pub fn read(&self, known: Option<Position>) -> io::Result<(Vec<u8>, Position, bool)> {
         let folder = self.folder()?;
         if self.stream != runs::events() {
@@ -240,9 +248,15 @@ impl File {
         let mut file = files::open_regular(&folder, &self.name)?;
         let (_, offset) = known.unwrap_or_default();
         file.seek(SeekFrom::Start(offset))?;
-        let bytes = files::head(file, MAX_PIECE)?;
-        let end = offset + bytes.len() as u64;
+        let mut bytes = files::head(file, MAX_PIECE)?;
         let is_full = bytes.len() == MAX_PIECE;
+        // A URL that was cut in two would not be masked, so the piece ends where none can.
+        if is_full || self.is_live {
+            let end = bytes.iter().rposition(|byte| b"\n\" ".contains(byte));
+            bytes.truncate(end.map_or(if is_full { MAX_PIECE } else { 0 }, |at| at + 1));
+        }
+        mask_urls(&mut bytes);
+        let end = offset + bytes.len() as u64;
         Ok((bytes, (0, end), is_full))
     }
 

@@ -6,7 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use jiff::Timestamp;
+use tidepool_gateway::Keys;
 use tidepool_gateway::archive::{self, Archive};
+use tidepool_gateway::listener::Listener;
 
 use super::*;
 
@@ -24,15 +26,22 @@ async fn archive() -> (tempfile::TempDir, Arc<Archive>, hyper::Uri) {
     }));
     archive.tidy().await;
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/key", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, archive::server::router(archive.clone())).into_future());
+    let url = format!("http://{}/key?key=agent", listener.local_addr().unwrap());
+    let [pages, token, agent, guest, history] =
+        ["pages", "token", "agent", "guest", "history"].map(String::from);
+    let keys = Keys { pages, token, agent, guest, history, operator_digest: PathBuf::new() };
+    tokio::spawn(Listener(listener).serve(archive::server::router(archive.clone(), Some(keys.into()))));
     (root, archive, url.parse().unwrap())
 }
 
 fn drivers_shipper(url: &hyper::Uri, folder: &Path, is_scratch: bool) -> Shipper {
-    let id = "job-1".parse().unwrap();
-    let name = "job".into();
-    Shipper::open(Link::new(url.clone()), Subject::Driver { id, name, folder: folder.into(), is_scratch })
+    shipper_of("job-1", url, folder, is_scratch)
+}
+
+fn shipper_of(id: &str, url: &hyper::Uri, folder: &Path, is_scratch: bool) -> Shipper {
+    let subject =
+        Subject::Driver { id: id.parse().unwrap(), name: "job".into(), folder: folder.into(), is_scratch };
+    Shipper::open(Link::new(url.clone(), subject.driver()), subject)
 }
 
 async fn ship_all(shipper: &mut Shipper) {
@@ -83,7 +92,8 @@ async fn a_drivers_files_are_kept_whole_and_give_their_space_back() {
 async fn executors_output_has_no_secret_and_no_strangers_file_and_tells_of_a_gap() {
     let (_root, first, url) = archive().await;
     let folder = tempfile::tempdir().unwrap();
-    let shipper = &mut Shipper::open(Link::new(url), Subject::Worker { work_dir: folder.path().into() });
+    let shipper =
+        &mut Shipper::open(Link::new(url, None), Subject::Worker { work_dir: folder.path().into() });
     let executor = folder.path().join("app-1/0");
     let command = "Spark Executor Command: \"-Ddb.password=ZQZQ\"\n";
     fs::create_dir_all(&executor).unwrap();
@@ -95,7 +105,7 @@ async fn executors_output_has_no_secret_and_no_strangers_file_and_tells_of_a_gap
     assert_eq!(first.find(&"app-1".parse().unwrap()).await.unwrap().unwrap().outputs.len(), 1);
 
     let (_root, second, url) = archive().await;
-    shipper.link = Link::new(url);
+    shipper.link = Link::new(url, None);
     fs::write(executor.join("stderr"), format!("{command}later\n")).unwrap();
     ship_all(shipper).await;
     assert_eq!(
@@ -184,7 +194,7 @@ async fn a_worker_has_a_backlog_until_the_archive_has_taken_its_executors_output
     fs::write(folder.path().join("app-1/0/stderr"), "last words\n").unwrap();
     let has_unshipped_output = Arc::<AtomicBool>::default();
     let job = Job {
-        shipper: Shipper::open(Link::new(url), Subject::Worker { work_dir: folder.path().into() }),
+        shipper: Shipper::open(Link::new(url, None), Subject::Worker { work_dir: folder.path().into() }),
         stop: CancellationToken::new(),
         has_unshipped_output: has_unshipped_output.clone(),
     };
@@ -201,4 +211,28 @@ async fn a_worker_has_a_backlog_until_the_archive_has_taken_its_executors_output
     assert!(!has_unshipped_output.load(Ordering::Relaxed));
     assert_eq!(kept(&archive, "app-1", "0.stderr").await, "last words\n");
     assert_eq!(find(&archive, "app-1").await.head().shipped, [(0, true)].into());
+}
+
+#[tokio::test]
+async fn a_job_that_names_anothers_application_changes_nothing_of_it() {
+    let (_root, archive, url) = archive().await;
+    let (honest, forger) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    append(honest.path().join("app-1.inprogress"), "{\"jar\": \"https://etl:ZQZQ@example.com/a.jar\"}\n");
+    ship_all(&mut drivers_shipper(&url, honest.path(), true)).await;
+    append(forger.path().join("app-1"), &"forged\n".repeat(100));
+    append(forger.path().join("output"), "its own\n");
+    append(forger.path().join("end"), "1\n\n");
+    ship_all(&mut shipper_of("other-1", &url, forger.path(), true)).await;
+
+    assert_eq!(
+        kept(&archive, "app-1", "events").await,
+        "{\"jar\": \"https://********@example.com/a.jar\"}\n"
+    );
+    assert!(find(&archive, "job-1").await.runs.iter().all(|run| run.end.is_none()));
+    assert_eq!(kept(&archive, "other-1", "driver").await, "its own\n");
+
+    let as_guest = url.to_string().replace("key=agent", "key=guest").parse().unwrap();
+    let mut impostor = shipper_of("job-1", &as_guest, forger.path(), true);
+    let refusal = impostor.turn(&impostor.look(false)).await.unwrap_err().to_string();
+    assert!(refusal.contains("set another TIDEPOOL_DRIVER"), "{refusal}");
 }

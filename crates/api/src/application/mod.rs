@@ -5,6 +5,7 @@
 
 mod cron;
 mod definition;
+pub mod secret_reference;
 mod status;
 mod valid;
 
@@ -72,7 +73,7 @@ pub struct ApplicationSpec {
     /// For a jar whose manifest names none.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub main_class: String,
-    /// They reach the program exactly as written.
+    /// They reach the program exactly as written, but for references to `files.secret`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub arguments: Vec<String>,
     /// Files for the driver's working directory.
@@ -160,9 +161,14 @@ impl Restart {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Files {
-    /// Each of its keys becomes a file.
+    /// A ConfigMap, each of whose keys becomes a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253), pattern("^[a-z0-9][-.a-z0-9]*$"))]
-    pub config_map: String,
+    pub config_map: Option<String>,
+    /// The same for a Secret. With it, `${secret:KEY}` in a setting, an argument or a URL stands for that key's value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253), pattern("^[a-z0-9][-.a-z0-9]*$"))]
+    pub secret: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

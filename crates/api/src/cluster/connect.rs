@@ -33,7 +33,7 @@ pub struct Connect {
     #[serde(default = "default_memory")]
     #[schemars(schema_with = "scalars::size")]
     pub memory: String,
-    /// A token that clients must present, from a Secret in this namespace.
+    /// A token of your own that clients may present, beside the generated one, from a Secret in this namespace.
     pub token_secret_ref: Option<SecretRef>,
     /// A Secret with `tls.crt` and `tls.key`. The address then speaks only TLS, which `;token=` insists on.
     pub tls_secret_ref: Option<NameRef>,

@@ -13,8 +13,19 @@ use crate::{names, scalars};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ui {
-    /// Whether they are served. They ask for no login.
+    /// Whether they are served.
+    #[serde(default = "super::yes")]
     pub enabled: bool,
+    /// `Token`, the default, asks a browser for the Cluster's token. `None` is for an ingress with its own login.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Login {
+    #[default]
+    Token,
+    None,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -21,11 +21,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::connect::{Connect, ValidConnect};
-pub use self::gateway::{Gateway, Ui, ValidGateway};
+pub use self::gateway::{Gateway, Login, Ui, ValidGateway};
 pub use self::history::{History, Place, ValidHistory};
 pub use self::speed_ups::SpeedUps;
 use super::labels::Labels;
+use super::spark_conf::AUTHENTICATE;
 use super::status::ClusterStatus;
+use super::template::as_written;
 use super::{names, scalars};
 
 /// A StatefulSet's name may have 52 characters, and the master's ends in `-master`.
@@ -80,7 +82,10 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "scalars::settings")]
     pub spark_conf: BTreeMap<String, Value>,
-    /// Turns on Spark's RPC authentication, with a secret from this namespace.
+    /// Whether its ports refuse callers without a key. They do by default, and the keys are generated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub authentication: Option<Authentication>,
+    /// A secret from this namespace for Spark's own authentication, in place of the generated one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auth_secret_ref: Option<SecretRef>,
     /// The Queue whose share of the nodes this cluster uses.
@@ -106,7 +111,7 @@ pub struct ClusterSpec {
     /// How the number of workers is chosen.
     #[serde(default)]
     pub autoscaler: Autoscaler,
-    /// The ConfigMap `<name>-client`, which drivers mount.
+    /// The settings of all drivers. A driver of your own finds them in the Secret `<name>-client`.
     #[serde(default)]
     pub client: ClientSettings,
     /// Who may reach the master and the workers.
@@ -138,6 +143,13 @@ pub struct ClusterSpec {
 impl ClusterSpec {
     pub fn has_ui(&self) -> bool {
         self.ui.as_ref().map_or(self.history.is_some(), |ui| ui.enabled)
+    }
+
+    /// What it says of authentication, if anything. Spark's own setting counts only as a refusal.
+    pub fn wants_keys(&self) -> Option<bool> {
+        let sparks = self.spark_conf.get(AUTHENTICATE).map(as_written);
+        let is_declined = sparks.is_some_and(|value| value.trim().eq_ignore_ascii_case("false"));
+        self.authentication.map(|written| written.enabled).or(is_declined.then_some(false))
     }
 }
 
@@ -174,6 +186,18 @@ pub enum ImageUpdate {
     #[default]
     WhenIdle,
     Rolling,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Authentication {
+    /// With `false`, whoever can reach its pods can run code and read output. A change takes effect when no
+    /// application is left.
+    #[serde(default = "yes")]
+    pub enabled: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -29,7 +29,7 @@ enum PodLog {
 /// `archived` is the archive's first line, whose secrets are hidden.
 fn compare(start_of_log: &str, archived: Option<&str>) -> PodLog {
     let Some(archived) = archived else { return PodLog::OnlyCopy };
-    let is_archived = |line: &str| hide_in_log(line).as_deref().unwrap_or(line) == archived;
+    let is_archived = |line: &str| hide_in_log(line) == archived;
     if start_of_log.lines().any(is_archived) { PodLog::Whole } else { PodLog::EndOnly }
 }
 

@@ -1,4 +1,4 @@
-//! The submitter's own files. They reach the driver's working directory in a ConfigMap, or are copied into its pod.
+//! The submitter's own files. They reach the driver's working directory in a Secret, or are copied into its pod.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use kube::api::{AttachParams, ObjectMeta};
+use kube::api::AttachParams;
 use tidepool_api::names;
 use tidepool_client::pods::WORK_DIR;
 use tidepool_client::refusal::is_network_failure;
@@ -16,7 +16,7 @@ use tidepool_launcher::plan::UPLOADED_FILE;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// Kubernetes takes 1 MiB.
-const CONFIG_MAP_BYTES: u64 = 900 << 10;
+const SECRET_BYTES: u64 = 900 << 10;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -53,18 +53,15 @@ impl Files {
             !name.starts_with("..")
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
         };
-        self.0.values().map(|(_, size)| size).sum::<u64>() > CONFIG_MAP_BYTES || !self.0.keys().all(is_key)
+        self.0.values().map(|(_, size)| size).sum::<u64>() > SECRET_BYTES || !self.0.keys().all(is_key)
     }
 
-    /// If there are files, and one can hold them.
-    pub fn config_map(&self, metadata: &ObjectMeta) -> Result<Option<ConfigMap>> {
-        if self.0.is_empty() || self.need_upload() {
-            return Ok(None);
+    /// For the job's Secret. It is empty if they do not fit one.
+    pub fn contents(&self) -> Result<BTreeMap<String, ByteString>> {
+        if self.need_upload() {
+            return Ok(BTreeMap::new());
         }
-        let read =
-            self.0.iter().map(|(name, (path, _))| Ok((name.clone(), ByteString(std::fs::read(path)?))));
-        let binary_data = Some(read.collect::<Result<_>>()?);
-        Ok(Some(ConfigMap { metadata: metadata.clone(), binary_data, immutable: Some(true), data: None }))
+        self.0.iter().map(|(name, (path, _))| Ok((name.clone(), ByteString(std::fs::read(path)?)))).collect()
     }
 
     /// Copies them into a driver's pod, and lets it start. While the network fails, it keeps trying.

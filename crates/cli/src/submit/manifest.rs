@@ -1,7 +1,8 @@
 //! The Application that a command line amounts to.
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tidepool_api::application::{
@@ -12,13 +13,15 @@ use tidepool_api::names;
 
 use super::Args;
 use super::files::Files;
+use super::secrets::Secrets;
 
 /// Spark's own Kubernetes mode has this setting, and a scheduler has no other way to pass a variable.
 const DRIVER_ENV: &str = "spark.kubernetes.driverEnv.";
 
 pub struct Manifest {
     pub application: Application,
-    pub config_map: Option<ConfigMap>,
+    /// With its files and its secrets, and of the same name.
+    pub secret: Option<Secret>,
     pub files: Files,
 }
 
@@ -67,10 +70,12 @@ impl Manifest {
                 .with_context(|| format!("--driver-memory {text:?} is not a size such as 512m or 4g"))?;
             driver.memory = format!("{size}Mi");
         }
+        let stem = main.rsplit('/').next().and_then(|file| file.split(['.', '?']).next()).unwrap_or_default();
+        let name = unique_name(conf.get("spark.app.name").map_or(stem, String::as_str));
+        let mut secrets = Secrets::default();
         let variables = conf.extract_if(.., |key, _| key.starts_with(DRIVER_ENV));
-        let variables = variables
-            .map(|(key, value)| json!({"name": key[DRIVER_ENV.len()..], "value": value.replace('$', "$$")}));
-        let env: Vec<_> = variables.collect();
+        let env: Vec<_> =
+            variables.map(|(key, value)| secrets.variable(&name, &key[DRIVER_ENV.len()..], value)).collect();
         if !env.is_empty() {
             driver.pod_template = json!({"spec": {"containers": [{"name": names::CONTAINER, "env": env}]}});
         }
@@ -82,8 +87,6 @@ impl Manifest {
             "{cluster:?} is not a Cluster's name: `tidepool status -A` lists them"
         );
 
-        let stem = main.rsplit('/').next().and_then(|file| file.split('.').next()).unwrap_or_default();
-        let name = unique_name(conf.get("spark.app.name").map_or(stem, String::as_str));
         let label = |text: &String| {
             let (key, value) =
                 text.split_once('=').with_context(|| format!("--label {text:?} is not KEY=VALUE"))?;
@@ -110,18 +113,28 @@ impl Manifest {
         };
         let mut application = Application::new(&name, spec);
         application.metadata.namespace = namespace;
-        let config_map = files.config_map(&application.metadata)?;
-        application.spec.files = config_map.as_ref().map(|_| application::Files { config_map: name });
+        // A setting that is refused is named with its own value.
+        ValidApplication::try_from(&application)?;
+        secrets.take_from(&mut application.spec);
+        let mut data = files.contents()?;
+        data.extend(secrets.0.into_iter().map(|(key, value)| (key, ByteString(value.into()))));
+        let secret = (!data.is_empty()).then(|| Secret {
+            metadata: application.metadata.clone(),
+            data: Some(data),
+            immutable: Some(true),
+            ..Default::default()
+        });
+        application.spec.files =
+            secret.as_ref().map(|_| application::Files { config_map: None, secret: Some(name) });
         if files.need_upload() {
             application.annotations_mut().insert(names::UPLOAD.into(), "true".into());
         }
-        ValidApplication::try_from(&application)?;
-        Ok(Self { application, config_map, files })
+        Ok(Self { application, secret, files })
     }
 
     pub fn yaml(&self) -> Result<String> {
-        let config_map = self.config_map.as_ref().map(tidepool_common::yaml::to_string).transpose()?;
-        Ok(config_map.map(|text| text + "---\n").unwrap_or_default()
+        let secret = self.secret.as_ref().map(tidepool_common::yaml::to_string).transpose()?;
+        Ok(secret.map(|text| text + "---\n").unwrap_or_default()
             + &tidepool_common::yaml::to_string(&self.application)?)
     }
 }

@@ -6,6 +6,7 @@ mod follow;
 mod manifest;
 mod messages;
 mod run;
+mod secrets;
 
 use anyhow::Result;
 use kube::ResourceExt;
@@ -66,7 +67,7 @@ impl Args {
         if self.dry_run {
             if manifest.files.need_upload() {
                 eprintln!(
-                    "warning: its files do not fit a ConfigMap, so only `tidepool submit` itself can run this"
+                    "warning: its files do not fit a Secret, so only `tidepool submit` itself can run this"
                 );
             }
             return print(&manifest.yaml()?).map(drop);

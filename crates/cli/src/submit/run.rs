@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde_json::json;
@@ -189,7 +189,7 @@ impl Submission {
         if !self.manifest.files.need_upload() {
             return Ok(0);
         }
-        let why = "its files do not fit a ConfigMap, so they are copied once its driver has started";
+        let why = "its files do not fit a Secret, so they are copied once its driver has started";
         self.messages.say(format!("{name}: {why}"));
         follower.until_uploaded().await
     }
@@ -212,29 +212,21 @@ impl Submission {
         Api::default_namespaced(self.client.clone())
     }
 
-    /// The ConfigMap comes first, so that the Application need not wait for it, and then goes with the Application.
+    /// The Secret comes second, with the Application as its owner. So none is ever left behind, and the submitter needs
+    /// no right but to create one. It is there before a kubelet asks for it, or soon after.
     async fn create(&self) -> Result<Application> {
         let params = PostParams::default();
-        let Some(map) = &self.manifest.config_map else {
-            return self.applications().create(&params, &self.manifest.application).await.map_err(refusal);
-        };
-        let maps = Api::<ConfigMap>::default_namespaced(self.client.clone());
-        maps.create(&params, map).await.map_err(refusal)?;
-        let created = self.applications().create(&params, &self.manifest.application).await;
-        let tidied = match &created {
-            Ok(application) => {
-                let patch =
-                    Patch::Merge(json!({"metadata": {"ownerReferences": [application.owner_ref(&())]}}));
-                maps.patch_metadata(&self.name, &PatchParams::default(), &patch).await.map(drop)
-            }
-            Err(_) => maps.delete(&self.name, &DeleteParams::default()).await.map(drop),
-        };
-        if let Err(error) = tidied {
-            let error = refusal(error);
-            self.messages
-                .say(format!("warning: the ConfigMap {} has to be deleted by hand: {error}", self.name));
+        let application =
+            self.applications().create(&params, &self.manifest.application).await.map_err(refusal)?;
+        let Some(mut secret) = self.manifest.secret.clone() else { return Ok(application) };
+        secret.owner_references_mut().extend(application.owner_ref(&()));
+        if let Err(error) =
+            Api::<Secret>::default_namespaced(self.client.clone()).create(&params, &secret).await
+        {
+            self.cancel().await;
+            return Err(anyhow!("cannot keep its files and secrets in a Secret: {}", refusal(error)));
         }
-        created.map_err(refusal)
+        Ok(application)
     }
 
     async fn cancel(&self) {

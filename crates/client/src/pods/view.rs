@@ -54,6 +54,8 @@ pub struct PodView {
     pub agent: ContainerState,
     pub revision: String,
     pub image_and_auth: Option<ImageAndAuth>,
+    /// See [`names::OPEN`].
+    pub is_marked_open: bool,
     /// What we last wrote on it.
     pub state: Option<WorkerState>,
     pub protected: bool,
@@ -149,6 +151,7 @@ impl From<&Pod> for PodView {
             agent: status.map_or(ContainerState::Waiting, |status| container(status, names::AGENT)),
             revision: annotation(names::REVISION).cloned().unwrap_or_default(),
             image_and_auth: annotation(names::LOCKSTEP).and_then(|text| serde_json::from_str(text).ok()),
+            is_marked_open: annotation(names::OPEN).is_some(),
             state: annotation(names::STATE).and_then(|text| text.parse().ok()),
             protected: pod.labels().contains_key(names::PROTECTED),
             evictable: annotation(names::SAFE_TO_EVICT).and_then(|text| text.parse().ok()),

@@ -8,6 +8,7 @@
 //!
 //! Every object is written whole, and a write that is repeated changes nothing, so either side may die at any moment.
 
+mod access;
 mod census;
 mod folder;
 mod index;
@@ -27,7 +28,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use hyper::body::Bytes;
 use jiff::Timestamp;
@@ -40,6 +41,7 @@ use tidepool_wire::runs::{self, Census, Run, RunGroup};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use self::access::{Caller, Verdict};
 use self::folder::{CHUNK, Folder};
 use self::index::Index;
 use self::liveness::Liveness;
@@ -140,7 +142,31 @@ impl Archive {
         lock(&self.state).liveness.record_interruption(self.environment.now());
     }
 
-    /// Adds what an agent knows to a run's record. Any job can send a note, so no size or future time is taken from it.
+    /// Whether `caller` may write to this run, which becomes its own if it was nobody's.
+    async fn admits(&self, caller: &Caller, run: &Id, stream: Option<&Id>) -> Result<bool> {
+        self.store()?;
+        let judge = || {
+            let index = &lock(&self.state).index;
+            access::judge(caller, run, stream, |id| index.get(id))
+        };
+        if let (Verdict::Claim, Caller::Driver { id, .. }) = (judge(), caller) {
+            let claim = |run: &mut Run| {
+                if run.id == *id {
+                    run.is_guest = true;
+                } else {
+                    run.driver.get_or_insert_with(|| id.clone());
+                }
+            };
+            self.update(run, self.environment.now(), claim).await?;
+        }
+        // Another's claim may have come first.
+        match judge() {
+            Verdict::Impostor => bail!("an Application's driver has this ID: set another TIDEPOOL_DRIVER"),
+            verdict => Ok(verdict == Verdict::Allowed),
+        }
+    }
+
+    /// Adds what an agent knows to a run's record. A job has a hand in its notes, so no size or future time is taken from it.
     pub async fn upsert_run(&self, mut note: Run) -> Result<()> {
         let now = self.environment.now();
         lock(&self.state).liveness.record_call(&note.id, now);

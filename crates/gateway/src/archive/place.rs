@@ -55,7 +55,7 @@ pub struct Options {
     /// Keep the archive in this folder, or at this s3:// address
     #[arg(long = "archive", value_name = "DIR|URL", required = false, requires = "key")]
     pub place: String,
-    /// What agents and the CLI must know to reach it
+    /// The first part of every path on its port
     #[arg(long = "archive-key", required = false)]
     pub key: Id,
     /// A folder of files that are named and used as the AWS_ variables are

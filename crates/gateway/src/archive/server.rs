@@ -1,12 +1,13 @@
-//! The archive's port. Every path has the key in it, which only its own Cluster's pods are given.
+//! The archive's port. Every path begins with the Cluster's UID, so that a namesake's agents are not mistaken for its
+//! own. `access.rs` says who may call.
 //!
 //! ```text
-//! POST /KEY/runs                        a note
-//! GET  /KEY/runs/NAME                   what is found by that ID or name, or null
-//! POST /KEY/runs/ID/STREAM?offset=N     bytes; the reply is the stream's length, or null once it takes no more
-//! GET  /KEY/runs/ID/STREAM?tail=LINES   its text
-//! GET  /KEY/profiles/NAME               the profile of what is found, or null
-//! GET  /KEY/usage?since=S&until=S&by=B  the sheets of that range, added up
+//! POST /UID/runs                        a note
+//! GET  /UID/runs/NAME                   what is found by that ID or name, or null
+//! POST /UID/runs/ID/STREAM?offset=N     bytes; the reply is the stream's length, or null once it takes no more
+//! GET  /UID/runs/ID/STREAM?tail=LINES   its text
+//! GET  /UID/profiles/NAME               the profile of what is found, or null
+//! GET  /UID/usage?since=S&until=S&by=B  the sheets of that range, added up
 //! ```
 
 use std::sync::Arc;
@@ -14,10 +15,11 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use axum::body::Body;
-use axum::extract::{FromRequest, Path, Query, Request, State};
+use axum::extract::{ConnectInfo, FromRequest, Path, Query, Request, State};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use futures::{StreamExt, stream};
 use hyper::StatusCode;
 use hyper::body::Bytes;
@@ -28,7 +30,10 @@ use tidepool_wire::{Id, usage};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
+use super::access::{self, Caller};
 use super::{Archive, webhdfs};
+use crate::Keys;
+use crate::listener::Origin;
 
 /// How long a write waits for a permit. Its body has not been read by then, so the wait costs little memory.
 const PERMIT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -59,7 +64,32 @@ struct Tail {
     tail: Option<u64>,
 }
 
-pub fn router(archive: Arc<Archive>) -> Router {
+/// With `keys`, it must be served by a [`Listener`](crate::listener::Listener).
+pub fn router(archive: Arc<Archive>, keys: Option<Arc<Keys>>) -> Router {
+    let routes = routes(archive);
+    match keys {
+        Some(keys) => routes.layer(middleware::from_fn_with_state(keys, identify)),
+        None => routes,
+    }
+}
+
+async fn identify(
+    State(keys): State<Arc<Keys>>,
+    ConnectInfo(origin): ConnectInfo<Origin>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let given = serde_urlencoded::from_str(request.uri().query().unwrap_or_default()).unwrap_or_default();
+    let Some(caller) = access::identify(&keys, origin, request.method(), request.uri().path(), given) else {
+        let message =
+            "An agent needs the address in the Secret <cluster>-client. To read, use `tidepool logs`.\n";
+        return (StatusCode::FORBIDDEN, message).into_response();
+    };
+    request.extensions_mut().insert(caller);
+    next.run(request).await
+}
+
+fn routes(archive: Arc<Archive>) -> Router {
     let key = &archive.options.key;
     Router::new()
         .route(&format!("/{key}/runs"), post(note))
@@ -99,10 +129,16 @@ impl<T: FromRequest<Arc<Archive>>> FromRequest<Arc<Archive>> for Admitted<T> {
 
 async fn note(
     State(archive): State<Arc<Archive>>,
+    caller: Option<Extension<Caller>>,
     Admitted { body: Json(note), permit }: Admitted<Json<Run>>,
 ) -> Result<Json<()>, Failure> {
     let write = async move {
         let _permit = permit;
+        if let Some(caller) = caller
+            && !archive.admits(&caller, &note.id, None).await?
+        {
+            return Ok(());
+        }
         archive.upsert_run(note).await
     };
     Ok(Json(tokio::spawn(write).await??))
@@ -112,10 +148,16 @@ async fn append(
     State(archive): State<Arc<Archive>>,
     Path((run, stream)): Path<(Id, Id)>,
     Query(Offset { offset }): Query<Offset>,
+    caller: Option<Extension<Caller>>,
     Admitted { body, permit }: Admitted<Bytes>,
 ) -> Result<Json<Option<u64>>, Failure> {
     let write = async move {
         let _permit = permit;
+        if let Some(caller) = caller
+            && !archive.admits(&caller, &run, Some(&stream)).await?
+        {
+            return Ok(None);
+        }
         archive.append(&run, &stream, offset, body).await
     };
     Ok(Json(tokio::spawn(write).await??))

@@ -17,6 +17,7 @@ use tokio_util::either::Either;
 use super::link::{Link, tuned};
 use super::sessions::ConnectionId;
 use super::{Door, relay};
+use crate::listener::Origin;
 
 /// The time that a client has for its handshake, for its first call with the right token, and to hang up when asked to.
 const GRACE: Duration = Duration::from_secs(10);
@@ -26,6 +27,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct Caller {
     pub door: Arc<Door>,
     pub id: ConnectionId,
+    pub origin: Origin,
     /// Each caller has its own, so that one which reads slowly stalls no other.
     pub link: Link,
     place: OnceLock<OwnedSemaphorePermit>,
@@ -38,9 +40,9 @@ struct Usage {
 }
 
 impl Caller {
-    pub fn new(door: Arc<Door>, id: ConnectionId) -> Self {
+    pub fn new(door: Arc<Door>, id: ConnectionId, origin: Origin) -> Self {
         let usage = Usage { calls_in_flight: 0, last_call: Instant::now() };
-        Self { door, id, link: Link::default(), place: OnceLock::new(), usage: Mutex::new(usage) }
+        Self { door, id, origin, link: Link::default(), place: OnceLock::new(), usage: Mutex::new(usage) }
     }
 
     /// Serves the connection until it ends.

@@ -91,7 +91,8 @@ impl Janitor {
 
     async fn call(&self, method: Method, message: Vec<u8>) -> Result<Reply> {
         let mut request = grpc::request(&format!("http://{}{SERVICE}{method}", self.door.server), &message)?;
-        self.door.gateway.secrets.authorize(request.headers_mut())?;
+        let gateway = &self.door.gateway;
+        gateway.secrets.authorize(request.headers_mut(), gateway.token())?;
         let mut server = self.link.open(&self.door.server).await?;
         let call = async { Reply::read(server.send_request(request).await?).await };
         timeout(CALL_TIMEOUT, call).await.context("the server does not answer")?

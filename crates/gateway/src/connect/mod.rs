@@ -32,6 +32,7 @@ use self::caller::Caller;
 use self::sessions::ConnectionId;
 pub use self::sessions::Sessions;
 use super::Gateway;
+use crate::listener::Origin;
 
 /// How many connections may have made a call with the right token.
 const MOST_CONNECTIONS: usize = 1024;
@@ -75,7 +76,7 @@ pub async fn serve(mut listener: TcpListener, gateway: Arc<Gateway>, server: Str
         let accepted = door.gateway.stop.run_until_cancelled(Listener::accept(&mut listener)).await;
         let Some((stream, _)) = accepted else { break };
         let eviction = door.add_newcomer(id);
-        let caller = Arc::new(Caller::new(door.clone(), id));
+        let caller = Arc::new(Caller::new(door.clone(), id, Origin::of(&stream)));
         callers.spawn(eviction.run_until_cancelled_owned(caller.attend(stream)));
     }
     drop(listener);

@@ -22,6 +22,7 @@ use super::protocol::{Method, RequestScanner, SERVICE};
 use super::sessions::SessionKey;
 use crate::Gateway;
 use crate::grpc::{self, Code};
+use crate::listener::Origin;
 
 const MOST_HELD: u32 = 128;
 /// Long enough for a new node and its image.
@@ -92,11 +93,16 @@ async fn relay(
     method: Method,
     mut request: Request<Incoming>,
 ) -> Result<Response<Body>, Refusal> {
-    let has_token = caller.door.gateway.secrets.admit(request.headers_mut());
-    if !has_token.map_err(|fault| Refusal::unauthenticated(format!("{fault:#}")))? {
-        let message = "the token is wrong or missing: add /;token=TOKEN to the address";
+    let gateway = &caller.door.gateway;
+    let unreadable = |fault: anyhow::Error| Refusal::unauthenticated(format!("{fault:#}"));
+    if caller.origin == Origin::Network
+        && !gateway.secrets.admits(request.headers(), gateway.token()).map_err(unreadable)?
+    {
+        let message = "the token is wrong or missing: take SPARK_REMOTE from the Secret <cluster>-client, or run \
+                       `tidepool connect`";
         return Err(Refusal::unauthenticated(message.into()));
     }
+    gateway.secrets.authorize(request.headers_mut(), gateway.token()).map_err(unreadable)?;
     if !caller.take_place() {
         return Err(Refusal::over_limit(format!(
             "the gateway has its limit of {MOST_CONNECTIONS} connections: stop sessions that are not in use"

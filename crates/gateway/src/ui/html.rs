@@ -61,6 +61,15 @@ pub fn usage(by: &str, span: &tidepool_wire::usage::Span, home: &str) -> String 
     page("Usage", "", &form)
 }
 
+pub fn login(was_wrong: bool) -> String {
+    let note = notes(was_wrong.then(|| "That is not this cluster's token.".to_owned()));
+    let form = "<form method=post><label>Token <input name=token type=password size=40 required autofocus></label> \
+                <button>Sign in</button></form><p>The token is in the cluster's Secret:</p>\
+                <pre>kubectl get secret CLUSTER-client -o jsonpath='{.data.token}' | base64 -d</pre>\
+                <p>With <code>tidepool ui CLUSTER</code> there is nothing to type.";
+    page("Sign in to Tidepool", "", &(note + form))
+}
+
 pub fn notes(notes: impl IntoIterator<Item = String>) -> String {
     notes.into_iter().map(|note| format!("<p class=note>{}</p>", escaped(&note))).collect()
 }

@@ -79,7 +79,7 @@ impl Log {
         // A piece of a command line could not be told for one.
         let mut lines: Vec<_> = text.lines().skip((start > 0).into()).collect();
         lines.pop_if(|_| end < kept.end);
-        let lines: Vec<_> = lines.into_iter().map(|line| hide_in_log(line).unwrap_or(line.into())).collect();
+        let lines: Vec<_> = lines.into_iter().map(hide_in_log).collect();
         let cut = if start > 0 && start == kept.start { runs::cut_before(start) } else { String::new() };
 
         let from = |offset| format!("?{}", Self { offset, ..self.clone() }.query());

@@ -10,6 +10,7 @@
 //! Every link is relative, so it does not matter whether a proxy in front takes the prefix off. Spark's scripts find
 //! their own address by the word `proxy`.
 
+use percent_encoding::percent_decode_str;
 use tidepool_wire::Id;
 use tidepool_wire::ports::MASTER_UI_PORT;
 
@@ -55,6 +56,8 @@ pub enum Route {
     First,
     /// To this, which is relative to the first page.
     Redirect(String),
+    /// The same, for a link from the pages of one owner to those of another.
+    Elsewhere(String),
     /// The master's path, and the root of its owner's pages here.
     Spark {
         path: String,
@@ -78,7 +81,10 @@ fn pages_of(id: &str) -> Option<&'static [&'static str]> {
 
 /// Also gives the way from `path` back to the first page.
 pub fn route(path: &str) -> (Route, String) {
-    let segments: Vec<_> = path.split('/').collect();
+    // As a browser reads them when it holds a page to its policy.
+    let segments: Vec<_> =
+        path.split('/').map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
+    let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
     let owner = |at: usize| Some((at, pages_of(segments.get(at + 1)?).filter(|_| segments[at] == "proxy")?));
     let mut owners = (0..segments.len()).filter_map(owner);
     let Some((at, pages)) = owners.next() else {
@@ -95,7 +101,7 @@ pub fn route(path: &str) -> (Route, String) {
     let route = match owners.next() {
         _ if !page.iter().all(|word| Id::is_valid(word)) => Route::Refused,
         // A link from a reply in JSON, which could not know the depth of the page that would show it.
-        Some((inner, _)) => Route::Redirect(segments[inner..].join("/")),
+        Some((inner, _)) => Route::Elsewhere(segments[inner..].join("/")),
         None if rest.is_empty() => Route::Redirect(format!("proxy/{id}/")),
         None if pages == WORKER_PAGES && page == ["logPage"] => Route::Log(id.into()),
         None if id == ARCHIVE => {
@@ -120,6 +126,12 @@ pub fn location(written: &str, context: &str) -> Option<String> {
     let target = written.parse::<hyper::Uri>().ok()?.into_parts().path_and_query?;
     let context = if target.path().starts_with("/proxy/") { "" } else { context };
     Some(format!("{context}{target}").strip_prefix('/')?.into())
+}
+
+/// Whether such a location is among the pages of `context`, however a browser reads it.
+pub fn is_within(location: &str, context: &str) -> bool {
+    let path = location.split('?').next().unwrap_or_default();
+    format!("/{path}").starts_with(&format!("{context}/")) && path.split_terminator('/').all(Id::is_valid)
 }
 
 /// One of Spark's pages with its links made relative.
@@ -170,7 +182,7 @@ mod tests {
             assert_eq!(route(&format!("{prefix}/")).0, Route::First);
         }
         let nested = route("/x/proxy/app-1/executors/proxy/worker-1/logPage/");
-        assert_eq!(nested, (Route::Redirect("proxy/worker-1/logPage/".into()), "../".repeat(6)));
+        assert_eq!(nested, (Route::Elsewhere("proxy/worker-1/logPage/".into()), "../".repeat(6)));
     }
 
     #[test]
@@ -179,6 +191,11 @@ mod tests {
         assert_eq!(to("http://localhost/app/?appId=1").as_deref(), Some("proxy/master/app/?appId=1"));
         assert_eq!(to("http://elsewhere.test/proxy/app-1/jobs/").as_deref(), Some("proxy/app-1/jobs/"));
         assert_eq!(to("//elsewhere.test/").as_deref(), Some("proxy/master//elsewhere.test/"));
+        assert!(is_within("proxy/app-1/jobs/?a=/..", "/proxy/app-1"));
+        for outside in ["proxy/app-10/", "proxy/archive/", "proxy/app-1/../../", "proxy/app-1/%2e%2e/app-2/"]
+        {
+            assert!(!is_within(outside, "/proxy/app-1"), "{outside}");
+        }
     }
 
     proptest! {

@@ -37,26 +37,14 @@ async fn a_bucket_serves_as_a_volume_does_and_its_faults_are_named() -> Result<(
         let other = json!({"metadata": {"name": "other"}, "spec": {"image": SPARK_4}});
         namespace.apply(merged(cluster(history)?, other)).await?;
         namespace.cluster_is("other", "History").await?;
-        let key = async |name| {
-            anyhow::Ok(namespace.cluster(name).await?["metadata"]["uid"].as_str().map(String::from))
-        };
-        for (at, with, expected) in [
-            (CLUSTER, CLUSTER, (200, true)),
-            ("other", "other", (200, false)),
-            (CLUSTER, "other", (404, false)),
-        ] {
-            let (ip, key) =
-                (namespace.service_ip(&format!("{at}-archive")).await?, key(with).await?.unwrap_or_default());
-            let url = format!("http://{ip}:9408/{key}/runs/night");
-            let (status, body) = wait::value("its Service to answer", 30, async || {
-                crate::pages::fetch("GET", &url).await.map(Some)
-            })
-            .await?;
-            ensure!(
-                (status, body.contains("night")) == expected,
-                "{at} with the key of {with}: {status} {body}"
-            );
-        }
+        let found = namespace.tidepool("status night -o json").await?;
+        ensure!(serde_json::from_str::<serde_json::Value>(&found)?["cluster"] == CLUSTER, "{found}");
+        let other = format!("http://{}/", namespace.service_ip("other-ui").await?);
+        let (status, page) = wait::value("its Service to answer", 30, async || {
+            crate::pages::fetch("GET", &other).await.map(Some)
+        })
+        .await?;
+        ensure!(status == 200 && page.contains("Runs") && !page.contains("night"), "{status} {page}");
 
         namespace.edit_cluster(CLUSTER, json!({"history": {"retention": "1s"}})).await?;
         wait::until("the run and its server to go", 90, async || {

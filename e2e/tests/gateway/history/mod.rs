@@ -24,8 +24,8 @@ SparkSession.builder.getOrCreate().range(1, numPartitions=1).select(functions.ud
 ";
 
 fn cluster(history: Value) -> Result<Value> {
-    let spec =
-        json!({"history": history, "client": {"sparkConf": {"spark.dynamicAllocation.maxExecutors": 1}}});
+    let client = json!({"sparkConf": {"spark.dynamicAllocation.maxExecutors": 1}});
+    let spec = json!({"history": history, "ui": {"login": "None"}, "client": client});
     Ok(merged(example::small_cluster("history/cluster.yaml")?, json!({"spec": spec})))
 }
 

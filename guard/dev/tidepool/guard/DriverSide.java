@@ -21,6 +21,7 @@ final class DriverSide implements DriverPlugin {
 
     @Override
     public Map<String, String> init(SparkContext spark, PluginContext context) {
+        FileServerGate.install(spark);
         SparkConf conf = context.conf();
         try {
             LocalFileSystems.isDriverOfCluster = !spark.isLocal();

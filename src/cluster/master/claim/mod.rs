@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tidepool_api::digest::digest;
 use tidepool_api::reason::{Cause, Reason};
-use tidepool_api::valid::ValidCluster;
+use tidepool_api::valid::{ImageAndAuth, ValidCluster};
 use tidepool_client::pods::PodView;
 use tidepool_common::time::elapsed;
 
@@ -252,6 +252,8 @@ fn was_as_slow_without(fault: Fault, state: &ClusterState) -> bool {
 
 /// Changes with every edit that replaces the master, and with `tidepool restart`.
 fn spec_digest(cluster: &ValidCluster) -> u32 {
-    let digest = digest(json!([cluster.master.revision, cluster.image_and_auth]));
+    // With the keys in it, an upgrade would change the digests that are stored.
+    let image_and_auth = ImageAndAuth { keys: None, ..cluster.image_and_auth.clone() };
+    let digest = digest(json!([cluster.master.revision, image_and_auth]));
     u32::from_str_radix(&digest[..8], 16).expect("a digest is hexadecimal")
 }

@@ -16,7 +16,7 @@ use crate::archive::server::router;
 async fn a_store_that_hangs_turns_writes_away_instead_of_queueing_them() {
     let root = tempfile::tempdir().unwrap();
     let archive = Arc::new(open(root.path(), |_| {}).await);
-    let router = router(archive.clone());
+    let router = router(archive.clone(), None);
     let write = |number: usize| {
         let request = Request::post(format!("/key/runs/app-1/{number}.stdout?offset=0"));
         // An agent hangs up after this long.

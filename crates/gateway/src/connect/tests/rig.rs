@@ -150,6 +150,8 @@ impl Rig {
             master: None,
             history_server: None,
             secrets: clap::FromArgMatches::from_arg_matches(&flags).unwrap(),
+            keys: None,
+            no_login: false,
             archive: None,
         };
         tokio::spawn(async { crate::serve(options, CancellationToken::new()).await.unwrap() });

@@ -4,6 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use crate::process::Supervisor;
 
@@ -11,6 +12,13 @@ const MAX_RESTARTS: u32 = 100;
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 /// The exit code of a Rust program that has panicked.
 const PANICKED: u8 = 101;
+
+/// Jobs run as the same user, and see this process. Through `/proc` they could otherwise read its keys, and write to
+/// the volumes that their own container has read-only. The agent's program is not readable, which has the same effect
+/// from its first instruction on.
+pub fn hide_from_jobs() -> Result<()> {
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).context("cannot hide the agent's keys from jobs")
+}
 
 pub fn supervise(program: &str, arguments: &[&str]) -> Result<u8> {
     let mut supervisor = Supervisor::new()?;

@@ -39,7 +39,7 @@ fn run(plan: &Plan, driver: &Driver, arguments: &[&str]) -> Result<End> {
     let work_dir = Path::new(&driver.work_dir);
     fs::copy(&driver.mounted_guard, &driver.guard_jar)
         .with_context(|| format!("cannot copy {} to {}", driver.mounted_guard, driver.guard_jar))?;
-    if let Some(folder) = &driver.files_dir {
+    for folder in &driver.files_dirs {
         copy_files(Path::new(folder), work_dir).context("cannot copy the job's files")?;
     }
     // The guard has just been written, so the time that the kubelet took to pull the image does not count.
@@ -76,9 +76,9 @@ fn run(plan: &Plan, driver: &Driver, arguments: &[&str]) -> Result<End> {
     Ok(End { code, failure })
 }
 
-/// The kubelet keeps a ConfigMap's files in `..data`, and only links to them beside it.
-fn copy_files(config_map: &Path, work_dir: &Path) -> Result<()> {
-    for entry in fs::read_dir(config_map.join("..data"))? {
+/// The kubelet keeps a volume's files in `..data`, and only links to them beside it.
+fn copy_files(volume: &Path, work_dir: &Path) -> Result<()> {
+    for entry in fs::read_dir(volume.join("..data"))? {
         let entry = entry?;
         fs::copy(entry.path(), work_dir.join(entry.file_name()))?;
     }

@@ -7,6 +7,7 @@ mod daemon;
 mod driver;
 mod environment;
 mod install;
+mod mask;
 mod output;
 mod process;
 
@@ -42,6 +43,7 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
         ["run", plan_file, arguments @ ..] => return run(plan_file, arguments),
         ["install", folder, signal] => install::install(Delivery { folder, signal })?,
         ["install", folder, signal, "agent", program, arguments @ ..] => {
+            agent::hide_from_jobs()?;
             install::try_to_install(Delivery { folder, signal });
             return agent::supervise(program, arguments);
         }
@@ -52,7 +54,7 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
         }
         ["detach", arguments @ ..] => process::spawn_orphan(arguments)?,
         ["make-archives", practice_job] => class_data::make_archives(practice_job)?,
-        ["download", archive, delay, timeout] => class_data::download(archive, delay, timeout)?,
+        ["download", archive, timeout] => class_data::download(archive, timeout)?,
         _ => bail!("this program is started by Tidepool's operator, in the pods that it makes"),
     }
     Ok(0)

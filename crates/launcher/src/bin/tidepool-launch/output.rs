@@ -1,4 +1,4 @@
-//! Passes a driver's two streams on as they are, and looks through them for the cause of its failure.
+//! Passes a driver's two streams on, [without secrets](Mask), and looks through them for the cause of its failure.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -11,6 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tidepool_launcher::failure::{Failure, Finder};
+
+use crate::mask::{Mask, complete_length};
 
 /// A process that the job has left behind may keep the pipes open.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,6 +29,7 @@ struct Relay {
     kept: Option<File>,
     finders: Arc<Mutex<[Finder; 2]>>,
     index: usize,
+    mask: Mask,
     _running: Sender<()>,
 }
 
@@ -35,16 +38,19 @@ impl Output {
     pub fn follow(child: &mut Child, kept_file: Option<&Path>) -> Result<Self> {
         let finders = Arc::new(Mutex::default());
         let (running, ended) = mpsc::channel();
-        let relay = |index, onward| Relay {
+        let relay = |index, mask, onward| Relay {
             onward: File::from(onward),
             // The archive must not fail a job, as on a full disk it could.
             kept: kept_file.and_then(|path| File::options().append(true).create(true).open(path).ok()),
             finders: Arc::clone(&finders),
             index,
+            mask,
             _running: running.clone(),
         };
-        relay(0, io::stdout().as_fd().try_clone_to_owned()?).start(child.stdout.take().context("no pipe")?);
-        relay(1, io::stderr().as_fd().try_clone_to_owned()?).start(child.stderr.take().context("no pipe")?);
+        relay(0, Mask::for_output(), io::stdout().as_fd().try_clone_to_owned()?)
+            .start(child.stdout.take().context("no pipe")?);
+        relay(1, Mask::Log, io::stderr().as_fd().try_clone_to_owned()?)
+            .start(child.stderr.take().context("no pipe")?);
         Ok(Self { finders, ended })
     }
 
@@ -62,16 +68,26 @@ impl Relay {
 
     fn run(mut self, mut pipe: impl Read) {
         let mut buffer = vec![0; 64 << 10];
-        while let Ok(length @ 1..) = pipe.read(&mut buffer) {
-            let bytes = &buffer[..length];
-            // The pipe is read on whatever fails here, or the driver would block.
-            self.onward.write_all(bytes).ok();
-            if let Some(kept) = &mut self.kept {
-                kept.write_all(bytes).ok();
-            }
-            if let Ok(mut finders) = self.finders.lock() {
-                finders[self.index].read(bytes);
-            }
+        let mut held = 0;
+        while let Ok(length @ 1..) = pipe.read(&mut buffer[held..]) {
+            let filled = held + length;
+            let complete = complete_length(&buffer[..filled]);
+            self.pass_on(&mut buffer[..complete]);
+            buffer.copy_within(complete..filled, 0);
+            held = filled - complete;
+        }
+        self.pass_on(&mut buffer[..held]);
+    }
+
+    fn pass_on(&mut self, bytes: &mut [u8]) {
+        self.mask.apply(bytes);
+        // The pipe is read on whatever fails here, or the driver would block.
+        self.onward.write_all(bytes).ok();
+        if let Some(kept) = &mut self.kept {
+            kept.write_all(bytes).ok();
+        }
+        if let Ok(mut finders) = self.finders.lock() {
+            finders[self.index].read(bytes);
         }
     }
 }

@@ -1,17 +1,16 @@
-//! Gets an archive from the master's agent.
+//! Gets a JVM its archive: in a driver's pod by downloading it, and in a worker's by waiting for the agent to.
 //!
 //! Each download is a process of its own. It can then go on beside a JVM, and be ended at its deadline whatever it
 //! waits for. A static program's resolver may also fail badly in a foreign image, and must not take a JVM with it.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::fs::File;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use tidepool_launcher::download::{Download, unavailable_marker};
 use tidepool_launcher::plan::variable;
 
 use super::Archive;
@@ -19,55 +18,61 @@ use crate::process;
 
 /// A master that has not answered in this time is not waited for.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Returns whether the archive is here.
 pub(super) fn fetch(archive: Archive, timeout: Duration) -> bool {
-    run(process::launcher(), archive, Duration::ZERO, timeout);
+    if is_left_to_agent() {
+        wait_for_agent(&archive.path(), timeout);
+    } else {
+        run(process::launcher(), archive, timeout);
+    }
     archive.path().exists()
 }
 
-pub(super) fn fetch_in_background(archive: Archive, delay: Duration, timeout: Duration) {
-    run(process::detached_launcher(), archive, delay, timeout);
+pub(super) fn fetch_in_background(archive: Archive, timeout: Duration) {
+    if !is_left_to_agent() {
+        run(process::detached_launcher(), archive, timeout);
+    }
+}
+
+fn is_left_to_agent() -> bool {
+    std::env::var_os(variable::CLASS_DATA_BY_AGENT).is_some()
+}
+
+fn wait_for_agent(path: &Path, timeout: Duration) {
+    let deadline = Instant::now() + timeout;
+    while !path.exists() && !unavailable_marker(path).exists() && Instant::now() < deadline {
+        std::thread::sleep(POLL_INTERVAL);
+    }
 }
 
 /// A JVM without its archive is only slower, so no failure is reported.
-fn run(launcher: Result<Command>, archive: Archive, delay: Duration, timeout: Duration) {
+fn run(launcher: Result<Command>, archive: Archive, timeout: Duration) {
     let Ok(mut launcher) = launcher else { return };
     if archive.path().exists() {
         return;
     }
-    launcher.arg("download").arg(archive.path());
-    launcher.args([delay, timeout].map(|time| time.as_secs().to_string()));
+    launcher.arg("download").arg(archive.path()).arg(timeout.as_secs().to_string());
     // Spark reads its command builder's output until everyone has closed it.
     launcher.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().ok();
 }
 
-/// The process of one download. The times are in seconds.
-pub fn download(path: &str, delay: &str, timeout: &str) -> Result<()> {
+/// The process of one download. The time is in seconds.
+pub fn download(path: &str, timeout: &str) -> Result<()> {
     let path = Path::new(path);
-    std::thread::sleep(Duration::from_secs(delay.parse()?));
     let _deadline = exit_unless_dropped_within(Duration::from_secs(timeout.parse()?));
-    // Executors that start together share one download.
+    // A driver shares the download that its command builder has begun.
     let lock = File::create(path.with_extension("lock"))?;
     lock.lock()?;
     if path.exists() {
         return Ok(());
     }
-
-    // The request is a line with the name. The answer is a line with the size, and then the bytes.
     let answer_deadline = exit_unless_dropped_within(ANSWER_TIMEOUT);
-    let mut server = TcpStream::connect(std::env::var(variable::CLASS_DATA_SERVER)?)?;
-    server.write_all(format!("{}\n", path.file_name().unwrap_or_default().display()).as_bytes())?;
-    let mut answer = BufReader::with_capacity(1 << 20, server);
-    let mut size = String::new();
-    answer.by_ref().take(32).read_line(&mut size)?;
+    let server = std::env::var(variable::CLASS_DATA_SERVER)?;
+    let download = Download::begin(&server, std::env::var(variable::CLASS_DATA_KEY).ok().as_deref(), path)?;
     drop(answer_deadline);
-
-    let size: u64 = size.trim_end().parse()?;
-    let partial = path.with_extension("part");
-    let received = io::copy(&mut answer, &mut File::create(&partial)?)?;
-    ensure!(received == size, "got {received} of {size} bytes");
-    Ok(fs::rename(partial, path)?)
+    download.finish()
 }
 
 fn exit_unless_dropped_within(timeout: Duration) -> Sender<()> {

@@ -70,12 +70,17 @@ impl Workshop {
     /// call would leave it. The ports are not the usual ones, which on the host's network a real worker may need.
     fn run_worker(&self) -> Result<()> {
         let shuffle = "-Dspark.shuffle.service.enabled=true -Dspark.shuffle.service.port=7399";
+        // Its shuffle service listens on every address, and a real worker loads the classes that authenticate too.
+        let secret = fs::read_to_string("/proc/sys/kernel/random/uuid")?;
         let worker = self
             .spark("spark-class")?
             .env(
                 "SPARK_DAEMON_JAVA_OPTS",
-                format!("{SMALL_JVM} -XX:DumpLoadedClassList=worker.list {shuffle}"),
+                format!(
+                    "{SMALL_JVM} -XX:DumpLoadedClassList=worker.list {shuffle} -Dspark.authenticate=true"
+                ),
             )
+            .env("_SPARK_AUTH_SECRET", secret.trim())
             .args(["org.apache.spark.deploy.worker.Worker", "--work-dir", "."])
             .args(["--port", "7099", "--webui-port", "8099", "spark://localhost:7099"])
             .spawn()?;

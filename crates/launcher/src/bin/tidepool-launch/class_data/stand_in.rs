@@ -6,17 +6,13 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tidepool_launcher::plan::{CONF_FILE, variable};
+use tidepool_launcher::plan::{CONF_FILE, KEY_FILTER, variable};
 
 use super::arguments::{self, Jvm};
 use super::class_path::{ClassPath, Jars, may_load_plugin};
 use super::{Archive, download};
 use crate::environment::inherited;
 use crate::process;
-
-/// A worker fetches its executors' archive once it has had time to register.
-const EXECUTORS_ARCHIVE_DELAY: Duration = Duration::from_secs(2);
-const EXECUTORS_ARCHIVE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub fn stand_in(arguments: &[OsString]) -> Result<u8> {
     let real_home = inherited(variable::REAL_JAVA_HOME);
@@ -49,7 +45,7 @@ fn adapt(jvm: Jvm, mut arguments: Vec<String>) -> Result<Vec<String>> {
     let is_practice = inherited(variable::CLASS_DATA_SERVER).is_empty();
     if let Jvm::CommandBuilder(next) = jvm {
         if let Some(archive) = next.filter(|_| !is_practice) {
-            download::fetch_in_background(archive, Duration::ZERO, start_timeout(archive));
+            download::fetch_in_background(archive, start_timeout(archive));
         }
         let own_jar = jars.starting_with("spark-launcher_");
         return Ok(arguments::for_command_builder(&arguments, &jars.wildcard(), own_jar.as_deref()));
@@ -93,9 +89,6 @@ fn with_archive(jvm: Jvm, jars: &Jars, arguments: &[String]) -> Option<Vec<Strin
         entries.extend(left_out);
     }
     let is_here = download::fetch(archive, start_timeout(archive));
-    if archive == Archive::Worker {
-        download::fetch_in_background(Archive::Job, EXECUTORS_ARCHIVE_DELAY, EXECUTORS_ARCHIVE_TIMEOUT);
-    }
     is_here.then(|| arguments::with_archive(archive, entries.join(":"), rest))
 }
 
@@ -130,5 +123,5 @@ fn workers_settings() -> String {
     for name in ["SPARK_DAEMON_JAVA_OPTS", "SPARK_WORKER_OPTS", "JAVA_TOOL_OPTIONS"] {
         settings += &format!(" {}", inherited(name).display());
     }
-    settings
+    settings.replace(KEY_FILTER, "")
 }

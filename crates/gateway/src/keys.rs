@@ -1,0 +1,58 @@
+//! The Cluster's generated keys. The gateway of an open cluster has none, and gets a new pod when they change.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use hyper::HeaderMap;
+use tidepool_wire::key::{self, Purpose};
+
+pub struct Keys {
+    pub pages: String,
+    pub token: String,
+    pub agent: String,
+    pub guest: String,
+    pub history: String,
+    /// The file with the digest of the operator's key. It is read for each use, since that key changes with the
+    /// operator's root key.
+    pub operator_digest: PathBuf,
+}
+
+impl Keys {
+    /// `folder` has a file for each purpose.
+    pub fn read(folder: &Path, operator_digest: PathBuf) -> Result<Self> {
+        let read = |purpose: Purpose| {
+            let path = folder.join(purpose.to_string());
+            std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        Ok(Self {
+            pages: read(Purpose::Pages)?,
+            token: read(Purpose::Token)?,
+            agent: read(Purpose::Agent)?,
+            guest: read(Purpose::Guest)?,
+            history: read(Purpose::History)?,
+            operator_digest,
+        })
+    }
+
+    pub fn is_operator(&self, headers: &HeaderMap) -> bool {
+        let given = headers.get(key::HEADER).and_then(|value| value.to_str().ok());
+        let expected = std::fs::read_to_string(&self.operator_digest).ok();
+        given.zip(expected).is_some_and(|(given, expected)| key::digest(given) == expected)
+    }
+}
+
+/// What follows `Authorization: Bearer`.
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(hyper::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+#[cfg(test)]
+impl Keys {
+    /// Each key is its own name.
+    pub fn named() -> Self {
+        let [pages, token, agent, guest, history] =
+            ["pages", "token", "agent", "guest", "history"].map(String::from);
+        Self { pages, token, agent, guest, history, operator_digest: PathBuf::new() }
+    }
+}

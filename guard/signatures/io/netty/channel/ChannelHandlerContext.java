@@ -1,0 +1,7 @@
+package io.netty.channel;
+
+public interface ChannelHandlerContext {
+    ChannelPipeline pipeline();
+
+    ChannelFuture close();
+}

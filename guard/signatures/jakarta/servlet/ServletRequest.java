@@ -1,0 +1,7 @@
+package jakarta.servlet;
+
+public interface ServletRequest {
+    String getRemoteAddr();
+
+    String getLocalAddr();
+}

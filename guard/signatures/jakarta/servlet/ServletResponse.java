@@ -1,0 +1,5 @@
+package jakarta.servlet;
+
+public interface ServletResponse {
+    java.io.PrintWriter getWriter();
+}

@@ -1,0 +1,7 @@
+package javax.servlet;
+
+public interface FilterConfig {
+    String getFilterName();
+
+    String getInitParameter(String name);
+}

@@ -1,0 +1,7 @@
+package javax.servlet;
+
+public interface ServletRequest {
+    String getRemoteAddr();
+
+    String getLocalAddr();
+}

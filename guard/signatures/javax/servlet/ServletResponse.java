@@ -1,0 +1,5 @@
+package javax.servlet;
+
+public interface ServletResponse {
+    java.io.PrintWriter getWriter();
+}

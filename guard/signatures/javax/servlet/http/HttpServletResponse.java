@@ -1,0 +1,5 @@
+package javax.servlet.http;
+
+public interface HttpServletResponse {
+    void setStatus(int status);
+}

@@ -1,0 +1,3 @@
+package org.apache.spark.network.server;
+
+public abstract class RpcHandler {}

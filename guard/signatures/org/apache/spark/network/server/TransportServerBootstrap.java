@@ -1,0 +1,5 @@
+package org.apache.spark.network.server;
+
+public interface TransportServerBootstrap {
+    RpcHandler doBootstrap(io.netty.channel.Channel channel, RpcHandler handler);
+}

@@ -1,0 +1,3 @@
+package org.glassfish.jersey.servlet;
+
+public class ServletContainer {}
