@@ -31,6 +31,25 @@ const WAYS: [(&str, Option<f64>); 4] = [
     ("Connect, awake", Some(0.1)),
 ];
 
+/// Authentication may cost this much of the time.
+const MOST_FOR_AUTHENTICATION: f64 = 1.05;
+
+/// A Cluster that takes turns with the others.
+struct Side<'a> {
+    namespace: &'a Namespace,
+    cluster: &'static str,
+    role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Role {
+    Ours,
+    /// Ours without authentication.
+    Open,
+    /// The last release's, which has none either.
+    Release,
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let parts = std::env::var("ANSWER_PARTS").unwrap_or("small long".into());
@@ -38,53 +57,57 @@ async fn main() -> Result<()> {
         let mut cluster = timed::cluster(1)?;
         let template = cluster["spec"]["workerGroups"][0]["podTemplate"].clone();
         cluster["spec"]["connect"] = json!({"enabled": true, "idleTimeout": "15s", "podTemplate": template});
-        let sides: Vec<_> = [namespace].into_iter().chain(release).collect();
+        let mut sides = vec![Side { namespace, cluster: CLUSTER, role: Role::Ours }];
+        sides.push(Side { namespace, cluster: "open", role: Role::Open });
+        sides.extend(release.map(|namespace| Side { namespace, cluster: CLUSTER, role: Role::Release }));
         for side in &sides {
-            side.apply(&cluster).await?;
+            let mut cluster = merged(cluster.clone(), json!({"metadata": {"name": side.cluster}}));
+            if side.role == Role::Open {
+                cluster["spec"]["authentication"] = json!({"enabled": false});
+            }
+            side.namespace.apply(cluster).await?;
         }
         for side in &sides {
-            side.class_data(CLUSTER, "job").await?;
+            side.namespace.class_data(side.cluster, "job").await?;
         }
         let met = !parts.contains("small") || small(&sides).await?;
-        Ok((!parts.contains("long") || long(namespace).await?) && met)
+        Ok((!parts.contains("long") || long(&sides).await?) && met)
     });
     ensure!(met.await?, "a target was missed");
     Ok(())
 }
 
 /// Waits until one side has this many workers, any other has none, and nothing else is starting or ending.
-async fn rest(sides: &[&Namespace], side: usize, workers: usize) -> Result<()> {
-    for (at, namespace) in sides.iter().enumerate() {
+async fn rest(sides: &[Side<'_>], side: usize, workers: usize) -> Result<()> {
+    for (at, Side { namespace, cluster, .. }) in sides.iter().enumerate() {
         let others = async || {
             let server = namespace.pods("tidepool.dev/role=connect").await?;
             Ok(server.is_empty() && namespace.pods("spark-role=executor").await?.is_empty())
         };
         wait::until("other jobs' pods to go", 120, others).await?;
-        namespace.reset(CLUSTER, if at == side { workers } else { 0 }).await?;
+        namespace.reset(cluster, if at == side { workers } else { 0 }).await?;
     }
     tokio::time::sleep(Duration::from_secs(3)).await;
-    ensure!(sides[side].workers(CLUSTER).await?.len() == workers, "there are not {workers} workers");
+    let Side { namespace, cluster, .. } = sides[side];
+    ensure!(namespace.workers(cluster).await?.len() == workers, "there are not {workers} workers");
     Ok(())
 }
 
-/// `sides` is our namespace, and the last release's if it is measured too.
-async fn small(sides: &[&Namespace]) -> Result<bool> {
-    native::allow(sides[0]).await?;
-    let mut clients = Vec::new();
-    for side in sides {
-        let client = Driver::start_client(side).await?;
-        client.eval::<()>("os.environ.pop('SPARK_REMOTE')\nimport pyspark.sql.connect.session").await?;
-        clients.push(client);
-    }
+/// `sides` are in the order of their roles.
+async fn small(sides: &[Side<'_>]) -> Result<bool> {
+    let ours = sides[0].namespace;
+    native::allow(ours).await?;
+    let client = Driver::start_bare_client(ours).await?;
+    client.eval::<()>("import pyspark.sql.connect.session").await?;
     let mut native = Vec::new();
     let mut times = vec![<[Vec<Marks>; WAYS.len()]>::default(); sides.len()];
     for round in 0..ROUNDS {
         rest(sides, 0, 0).await?;
-        native.push(native::time_job(sides[0], SMALL).await?);
+        native.push(native::time_job(ours, SMALL).await?);
         for turn in 0..sides.len() {
             let side = (round + turn) % sides.len();
-            let marks = time_each_way(sides, side, &clients[side]).await?;
-            sides[side].note(&format!("{marks:.1?}"));
+            let marks = time_each_way(sides, side, &client).await?;
+            ours.note(&format!("{:?}: {marks:.1?}", sides[side].role));
             for (way, marks) in times[side].iter_mut().zip(marks) {
                 way.push(marks);
             }
@@ -100,34 +123,35 @@ async fn small(sides: &[&Namespace]) -> Result<bool> {
         print_row(way, marks, native_seconds, target);
         met &= target.is_none_or(|target| median_answer(marks) / native_seconds <= target);
     }
-    if let [ours, released] = &times[..] {
-        for (((way, _), ours), released) in WAYS.into_iter().zip(ours).zip(released) {
-            met &= compare(
-                way,
-                [median_answer(ours), median_answer(released)],
-                "for the last release",
-                NO_SLOWER,
-            );
+    // Each side is held against the next, so that one thing differs at a time.
+    let peers =
+        [("without authentication", MOST_FOR_AUTHENTICATION), ("for the last release, both open", NO_SLOWER)];
+    for (pair, (peer, most)) in times.windows(2).zip(peers) {
+        for (at, (way, _)) in WAYS.into_iter().enumerate() {
+            met &= compare(way, [median_answer(&pair[0][at]), median_answer(&pair[1][at])], peer, most);
         }
     }
     Ok(met)
 }
 
 /// In the order of [`WAYS`].
-async fn time_each_way(sides: &[&Namespace], side: usize, client: &Driver) -> Result<[Marks; WAYS.len()]> {
+async fn time_each_way(sides: &[Side<'_>], side: usize, client: &Driver) -> Result<[Marks; WAYS.len()]> {
+    let Side { namespace, cluster, .. } = sides[side];
     rest(sides, side, 0).await?;
-    let from_zero = sides[side].time_job(CLUSTER, SMALL, json!({})).await?;
+    let from_zero = namespace.time_job(cluster, SMALL, json!({})).await?;
     rest(sides, side, 1).await?;
-    let with_worker = sides[side].time_job(CLUSTER, SMALL, json!({})).await?;
+    let with_worker = namespace.time_job(cluster, SMALL, json!({})).await?;
     rest(sides, side, 0).await?;
-    let asleep = time_call(client).await?;
-    let awake = time_call(client).await?;
+    let address = namespace.secret(&format!("{cluster}-client")).await?.remove("SPARK_REMOTE");
+    let address = address.unwrap_or(format!("sc://{cluster}-connect.{}.svc:15002", namespace.name));
+    let asleep = time_call(client, &address).await?;
+    let awake = time_call(client, &address).await?;
     Ok([from_zero, with_worker, asleep, awake])
 }
 
-async fn time_call(client: &Driver) -> Result<Marks> {
+async fn time_call(client: &Driver, address: &str) -> Result<Marks> {
     let submitted = timed::now();
-    let session = format!("spark = SparkSession.builder.remote('sc://{CLUSTER}-connect:15002').create()");
+    let session = format!("spark = SparkSession.builder.remote({address:?}).create()");
     let code = format!("{session}\nspark.version\ncontext = time.time(){SMALL}\n[context, time.time()]");
     let [context, answer]: [f64; 2] = client.eval(&code).await?;
     client.disconnect().await?;
@@ -148,7 +172,8 @@ fn print_row(way: &str, runs: &[Marks], native_seconds: f64, target: Option<f64>
     println!("{way:20}{}{range:>16}{ratio:9.3}{target:>9}", steps.concat());
 }
 
-async fn long(namespace: &Namespace) -> Result<bool> {
+async fn long(sides: &[Side<'_>]) -> Result<bool> {
+    let namespace = sides[0].namespace;
     let off = json!({"classData": false, "lateJit": false, "firstExecutor": false, "backlog": false, "schedule": false});
     let plain = json!({"metadata": {"name": "plain"}, "spec": {"speedUps": off}});
     namespace.apply(merged(timed::cluster(1)?, plain)).await?;
@@ -156,7 +181,7 @@ async fn long(namespace: &Namespace) -> Result<bool> {
     let mut times = [Vec::new(), Vec::new()];
     for pair in 0..LONG_PAIRS {
         for side in [pair % 2, 1 - pair % 2] {
-            rest(&[namespace], 0, 0).await?;
+            rest(sides, 0, 0).await?;
             namespace.reset("plain", 0).await?;
             times[side].push(namespace.time_job([CLUSTER, "plain"][side], LONG, json!({})).await?[2]);
         }
