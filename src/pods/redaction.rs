@@ -23,7 +23,7 @@ pub const PATTERN: &str = concat!(
 
 /// A pattern that also takes the word `key` for a secret's in any name. It is for Java options, whose names are the user's.
 pub fn with_any_key(pattern: &str) -> String {
-    format!(r"(?i:^(?![a-z0-9-]+-(\d+|connect)$)([\w.-]*[._-])?key\d*([._-]|$))|{pattern}")
+    format!(r"(?i:^(?![a-z0-9-]+-(\d+|connect)$)[\w.-]*key\d*([._-]|$))|{pattern}")
 }
 
 /// A pattern that also matches the setting `name`.
@@ -55,9 +55,13 @@ mod tests {
     #[test]
     fn among_java_options_any_key_is_hidden() {
         let pattern = with_any_key(PATTERN);
-        for (name, expected) in
-            [("key", true), ("signing_key", true), ("db_pass", true), ("my-key-job-1", false)]
-        {
+        for (name, expected) in [
+            ("key", true),
+            ("signing_key", true),
+            ("db.signingKey", true),
+            ("db_pass", true),
+            ("my-key-job-1", false),
+        ] {
             assert_eq!(hides(&pattern, name), expected, "{name}");
         }
     }

@@ -16,16 +16,26 @@ const ENDINGS: &[&str] = &[
     "credentials",
     "jaas",
     "authorization",
-    "apikey",
-    "accesskey",
-    "accountkey",
-    "privatekey",
-    "secretkey",
-    "encryptionkey",
+    "passcode",
+    "key",
     "pwd",
     "connectionstring",
 ];
-const SHORT_WORDS: &[&str] = &["pass", "key", "sig", "signature", "sas"];
+const SHORT_WORDS: &[&str] = &["pass", "sig", "signature", "sas"];
+/// What comes before `key` where that is a column, as in `partitionKey`.
+const KEYS_OF_DATA: &[&str] = &[
+    "primary",
+    "foreign",
+    "partition",
+    "sort",
+    "group",
+    "join",
+    "merge",
+    "unique",
+    "record",
+    "row",
+    "shard",
+];
 /// A name that ends like this says where a secret is or how it is used, as `aws.credentials.provider` does.
 const ABOUT_SECRETS: &[&str] = &[
     "provider",
@@ -48,6 +58,9 @@ pub fn is_secret_name(name: &str) -> bool {
     let is_telling = |word: &str| {
         let word = word.trim_end_matches(|c: char| c.is_ascii_digit());
         let lower = word.to_ascii_lowercase();
+        if lower.strip_suffix("key").is_some_and(|kind| KEYS_OF_DATA.contains(&kind)) {
+            return false;
+        }
         SHORT_WORDS.contains(&lower.as_str())
             || word.ends_with("Pass")
             || ENDINGS.iter().any(|ending| lower.ends_with(ending))
@@ -59,6 +72,17 @@ pub fn is_secret_name(name: &str) -> bool {
 /// Where the secret is in the value of a setting, a variable or an option.
 pub fn in_value(name: &str, value: &str) -> Option<Range<usize>> {
     if is_secret_name(name) && could_be_secret(value) { Some(0..value.len()) } else { in_text(value) }
+}
+
+/// The same for each argument of a program. One may be the value of the option before it.
+pub fn in_arguments<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Vec<Option<Range<usize>>> {
+    let mut option = "";
+    let find = |argument: &'a str| {
+        let secret = in_value(option, argument);
+        option = if argument.starts_with('-') && !argument.contains('=') { argument } else { "" };
+        secret
+    };
+    arguments.into_iter().map(find).collect()
 }
 
 /// From the start of the first secret in `text` to the end of the last. A value may have any character in it, so one
@@ -110,7 +134,8 @@ pub fn mask_urls(text: &mut [u8]) {
     }
 }
 
-fn hull(ranges: impl Iterator<Item = Range<usize>>) -> Option<Range<usize>> {
+/// The least range that has all of these.
+pub fn hull(ranges: impl Iterator<Item = Range<usize>>) -> Option<Range<usize>> {
     ranges.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))
 }
 
@@ -120,15 +145,16 @@ fn could_be_secret(value: &str) -> bool {
     !["", "true", "false"].contains(&value) && !value.starts_with("${")
 }
 
-/// Where the value begins in the first `password=…`, `"password":…` or `Authorization: …`.
+/// Where the value begins in the first `password=…`, `--password …`, `"password":…` or `Authorization: …`.
 fn assigned_at(text: &str) -> Option<usize> {
-    let mut signs = text.match_indices(['=', ':']);
+    let mut signs = text.match_indices(['=', ':', ' ']);
     signs.find_map(|(at, sign)| {
         let (before, value) = (&text[..at], &text[at + 1..]);
         let quoted = before.strip_suffix(['"', '\'']);
-        let before = if sign == "=" || value.starts_with(' ') { quoted.unwrap_or(before) } else { quoted? };
+        let before = if sign != ":" || value.starts_with(' ') { quoted.unwrap_or(before) } else { quoted? };
         let name = before.rsplit(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).next()?;
-        (is_secret_name(name) && could_be_secret(value)).then_some(at + 1)
+        let assigns = sign != " " || name.starts_with("--");
+        (assigns && is_secret_name(name) && could_be_secret(value)).then_some(at + 1)
     })
 }
 
@@ -175,6 +201,8 @@ mod tests {
             ("spark.executorEnv.DB_PWD", "abc", "abc"),
             ("--api-token", "abc", "abc"),
             ("--dbPass", "abc", "abc"),
+            ("spark.job.command", "load --token abc", "abc"),
+            ("", "-Ddb.signingKey=abc", "abc"),
             ("DB_PASSWORD2", "abc", "abc"),
             ("--header", "Authorization: Bearer abc", " Bearer abc"),
             ("spark.driver.extraJavaOptions", "-Xss1m -Dpwd=a b -Da=c", "a b -Da=c"),
@@ -200,6 +228,7 @@ mod tests {
             ("spark.hadoop.fs.s3a.secret.key", "${env.KEY}"),
             ("spark.jars", "https://${secret:login}@example.com/a.jar"),
             ("--tokenizer", "bert"),
+            ("spark.app.name", "the password report"),
             ("--partitionKey", "day"),
             ("", "abfss://container@lake.dfs.core.windows.net/a"),
             ("", "spark://CoarseGrainedScheduler@10.0.0.1:7100"),

@@ -1,33 +1,26 @@
-//! Hiding secrets in command lines. When in doubt, it hides too much.
+//! Hiding secrets in the command lines that are shown.
+
+use tidepool_common::secrets;
 
 const HIDDEN: &str = "<hidden>";
-const TELLING: [&str; 9] =
-    ["secret", "pass", "pwd", "token", "credential", "key", "sig=", "authorization", "jaas"];
 
 pub fn hide<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-    let mut value_follows = false;
-    let hide_one = |argument: &str| {
-        let is_value = std::mem::take(&mut value_follows);
-        let lower = argument.to_ascii_lowercase();
-        let name = TELLING.iter().filter_map(|word| lower.find(word)).min();
-        let value = name.and_then(|name| Some(name + argument[name..].find(['=', ':', ' '])? + 1));
-        value_follows = name.is_some() && value.is_none() && argument.starts_with('-');
-        match (value, login(argument)) {
-            _ if is_value => HIDDEN.to_owned(),
-            (Some(value), login) => {
-                format!("{}{HIDDEN}", &argument[..login.map_or(value, |login| login.start.min(value))])
-            }
-            (None, Some(login)) => format!("{}{HIDDEN}{}", &argument[..login.start], &argument[login.end..]),
-            (None, None) => argument.to_owned(),
+    let arguments = Vec::from_iter(arguments);
+    let found = secrets::in_arguments(arguments.iter().copied());
+    let hide_one = |(argument, secret): (&str, Option<_>)| {
+        let mut shown = argument.to_owned();
+        if let Some(secret) = secrets::hull(secret.into_iter().chain(login(argument))) {
+            shown.replace_range(secret, HIDDEN);
         }
+        shown
     };
-    arguments.into_iter().map(hide_one).collect()
+    arguments.into_iter().zip(found).map(hide_one).collect()
 }
 
 /// A line of a job's output, without the secrets of a command line or a URL.
 pub fn hide_in_log(line: &str) -> String {
     let mut bytes = hide_in_command(line).unwrap_or_else(|| line.to_owned()).into_bytes();
-    tidepool_common::secrets::mask_urls(&mut bytes);
+    secrets::mask_urls(&mut bytes);
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
@@ -42,7 +35,8 @@ fn hide_in_command(line: &str) -> Option<String> {
     Some(format!("{name}_OPTIONS: {}", hide([options]).concat()))
 }
 
-/// Where the `user:password` of `scheme://user:password@host`, or Oracle's `thin:user/password@host`, stands.
+/// Where the `user:password` of `scheme://user:password@host`, or Oracle's `thin:user/password@host`, stands. In an
+/// argument, unlike a log, that may have spaces and quotes in it.
 fn login(argument: &str) -> Option<std::ops::Range<usize>> {
     let end = argument.rfind('@')?;
     [("://", ':'), (":thin:", '/')].into_iter().find_map(|(opening, separator)| {

@@ -38,7 +38,11 @@ async fn main_path_a_call_wakes_the_server_whose_pages_can_be_read_and_which_sle
         json!({"spark.dynamicAllocation.maxExecutors": 2, "spark.dynamicAllocation.initialExecutors": 2});
     with_notebook(
         "gateway",
-        json!({"connect": {"sparkConf": tidepool_testkit::merged(pages::secret_settings(), two)}}),
+        json!({
+            // The gateway is to hide what a worker that is told so does not.
+            "sparkConf": {"spark.redaction.regex": "(?i)secret"},
+            "connect": {"sparkConf": tidepool_testkit::merged(pages::secret_settings(), two)},
+        }),
         async |notebook| {
             let (namespace, status) =
                 (notebook.namespace, notebook.namespace.cluster(CLUSTER).await?["status"].take());
