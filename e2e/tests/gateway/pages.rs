@@ -17,7 +17,7 @@ const SECRET: &str = "ZQZQ";
 const NAME: &str = "<b>x</b> & co";
 const NGINX: &str = "127.0.0.1:8099";
 
-/// Spark itself hides neither.
+/// A driver's own pages hide neither.
 pub fn secret_settings() -> Value {
     let options = format!("{} -Ddb.signingKey={SECRET}", tidepool_e2e::driver::QUICK_JVM);
     json!({"spark.app.name": NAME, "spark.executorEnv.DB_LOGIN": SECRET, "spark.executor.extraJavaOptions": options})
@@ -95,8 +95,8 @@ async fn tour(browser: &Browser, first: &str) -> Result<()> {
         ("jobs", "a[href*='proxy/app-']", "Active Jobs"),
         ("stages", ".navbar a[href$='/stages/']", "Active Stages"),
         ("stage", "#activeStage-table a.name-link", "SUCCESS"),
-        ("queries", ".navbar a[href$='/SQL/']", "Running Queries"),
-        ("plan", "#running-table a[href*='/execution']", "number of output rows"),
+        ("queries", ".navbar a[href$='/SQL/']", "Description"),
+        ("plan", ":is(#running-table, #sql-table) a[href*='/execution']", "number of output rows"),
         ("executors", ".navbar a[href$='/executors/']", "stderr"),
         ("log", "tr:last-child a[href*='logType=stderr']", "Running task"),
         ("home", "a", "Why it stays"),

@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Response};
@@ -35,12 +34,17 @@ fn status(name: &str, kind: &str, length: u64) -> Value {
     })
 }
 
+/// It has no `Content-Type`, which the client of Hadoop 3.5 would parse with a library that Spark leaves out.
+fn reply(json: Value) -> Response {
+    Response::new(json.to_string().into())
+}
+
 pub async fn folder(
     State(archive): State<Arc<Archive>>,
     Query(request): Query<Request>,
-) -> Result<Json<Value>, Failure> {
+) -> Result<Response, Failure> {
     if request.op != "LISTSTATUS" {
-        return Ok(Json(json!({"FileStatus": status("", "DIRECTORY", 0)})));
+        return Ok(reply(json!({"FileStatus": status("", "DIRECTORY", 0)})));
     }
     let viewed = Vec::from_iter(lock(&archive.state).viewed.keys().cloned());
     let mut files = Vec::new();
@@ -48,7 +52,7 @@ pub async fn folder(
         let length = archive.range(&application, &events()).await?.end;
         files.push(status(&format!("{application}{SUFFIX}"), "FILE", length));
     }
-    Ok(Json(json!({"FileStatuses": {"FileStatus": files}})))
+    Ok(reply(json!({"FileStatuses": {"FileStatus": files}})))
 }
 
 pub async fn file(
@@ -59,7 +63,7 @@ pub async fn file(
     let application = name.as_str().trim_end_matches(SUFFIX).parse().map_err(anyhow::Error::msg)?;
     let length = archive.range(&application, &events()).await?.end;
     if request.op != "OPEN" {
-        return Ok(Json(json!({"FileStatus": status("", "FILE", length)})).into_response());
+        return Ok(reply(json!({"FileStatus": status("", "FILE", length)})));
     }
     Ok(Body::from_stream(archive.read(&application, &events(), request.offset.min(length)..length)?)
         .into_response())

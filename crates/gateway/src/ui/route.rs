@@ -37,6 +37,7 @@ const DRIVER_PAGES: &[&str] = &[
     "api/v1/applications/*/allexecutors",
     "api/v1/applications/*/allmiscellaneousprocess",
     "api/v1/applications/*/jobs",
+    "api/v1/applications/*/sql/*",
     "api/v1/applications/*/stages",
     "api/v1/applications/*/stages/*/*",
     "api/v1/applications/*/stages/*/*/taskSummary",
@@ -136,7 +137,9 @@ pub fn is_within(location: &str, context: &str) -> bool {
 
 /// One of Spark's pages with its links made relative.
 pub fn page(html: &str, context: &str, home: &str) -> String {
-    let mut html = html.replace(CONTEXT, context).replace("=\"/static/", &format!("=\"{context}/static/"));
+    // The master of Spark 4.3 adds an application's own path to the context.
+    let mut html = html.replace(&format!("{CONTEXT}{context}"), CONTEXT).replace(CONTEXT, context);
+    html = html.replace("=\"/static/", &format!("=\"{context}/static/"));
     html = html.replace("href=\"/\"", &format!("href=\"{context}/\""));
     // The master's link to itself, and a worker's back to it.
     let mut hosts = html.split("href=\"http://").skip(1).filter_map(|rest| rest.split(['/', '"']).next());
