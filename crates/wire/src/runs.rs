@@ -16,7 +16,7 @@ pub const PERIOD: Duration = Duration::from_secs(3);
 pub const PULSE: Duration = Duration::from_secs(10);
 const SILENCE: Duration = Duration::from_secs(45);
 /// What SIGTERM makes of a JVM's exit code.
-const TERMINATED: i32 = 143;
+pub const TERMINATED: i32 = 143;
 pub const CUT: &str = "[tidepool: some of this run is missing: it passed spec.history.maxPerApplication, or the archive \
                        was away or too slow]";
 const DRIVER_INCOMPLETE: &str =
@@ -67,9 +67,11 @@ pub struct Run {
     pub started: Timestamp,
     /// Its last sign of life.
     pub seen: Timestamp,
-    /// A driver's: what people call it, and its applications.
+    /// A driver's: what people call it, who it is for, and its applications.
     #[serde(default)]
     pub name: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub user: String,
     #[serde(default)]
     pub applications: BTreeSet<Id>,
     /// An application's: its driver, if that is shipped, and what each executor held.
@@ -113,6 +115,7 @@ impl Run {
             started: now,
             seen: now,
             name: String::new(),
+            user: String::new(),
             applications: BTreeSet::new(),
             driver: None,
             core_seconds: BTreeMap::new(),
@@ -140,6 +143,7 @@ impl Run {
         self.started = self.started.min(note.started);
         self.seen = self.seen.max(note.seen);
         self.name = note.name.max(std::mem::take(&mut self.name));
+        self.user = note.user.max(std::mem::take(&mut self.user));
         self.applications.extend(note.applications);
         self.driver = self.driver.take().or(note.driver);
         for (executor, seconds) in note.core_seconds {
@@ -152,6 +156,12 @@ impl Run {
             self.is_abandoned = false;
             self.end_with(end);
         }
+    }
+
+    /// Whether `later` differs only in what grows while it runs.
+    pub fn has_only_aged_into(&self, later: &Self) -> bool {
+        self.end.is_none()
+            && Self { seen: later.seen, core_seconds: later.core_seconds.clone(), ..self.clone() } == *later
     }
 
     /// Takes the operator's word for how it ended.

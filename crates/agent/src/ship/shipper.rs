@@ -1,6 +1,7 @@
 //! One turn of shipping: a piece of each file, and a note for each run that has news.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -15,9 +16,12 @@ use crate::logs::Position;
 
 /// Of a driver's scratch file that is not yet shipped. Past this it is given up, lest it fill the pod's disk.
 const MOST_BACKLOG: u64 = 1 << 30;
+const LONGEST_REST: Duration = Duration::from_secs(60);
 
 pub struct Shipper {
     pub link: Link,
+    /// Whether a file that keeps growing [rests](rest) between two pieces.
+    pub spares_writes: bool,
     subject: Subject,
     runs: BTreeMap<Id, Shipment>,
     /// As it is on disk.
@@ -38,6 +42,8 @@ struct Upload {
     progress: Progress,
     /// What has been read and not yet taken. A retry must send the very same.
     pending: Option<Piece>,
+    /// The first and the latest time at which it had been shipped to its end.
+    caught_up: Option<(Instant, Instant)>,
 }
 
 struct Piece {
@@ -60,11 +66,17 @@ impl Shipper {
         let resume = |(id, run): (&Id, &RunProgress)| {
             let mut shipment = Shipment::new(id, run.seen);
             for (stream, progress) in &run.streams {
-                shipment.uploads.insert(stream.clone(), Upload { progress: *progress, pending: None });
+                shipment.uploads.insert(stream.clone(), Upload { progress: *progress, ..Upload::default() });
             }
             (id.clone(), shipment)
         };
-        Self { link, subject, runs: checkpoint.runs.iter().map(resume).collect(), checkpoint }
+        Self {
+            link,
+            spares_writes: false,
+            subject,
+            runs: checkpoint.runs.iter().map(resume).collect(),
+            checkpoint,
+        }
     }
 
     pub fn look(&self, is_stopping: bool) -> Vec<Source> {
@@ -88,7 +100,7 @@ impl Shipper {
         let mut has_more = false;
         for source in sources {
             if let Some(shipment) = self.runs.get_mut(&source.note.id) {
-                has_more |= shipment.ship(&mut self.link, source).await?;
+                has_more |= shipment.ship(&mut self.link, source, self.spares_writes).await?;
             }
         }
         Ok(has_more)
@@ -166,12 +178,13 @@ impl Shipment {
     }
 
     /// Says whether there is more.
-    async fn ship(&mut self, link: &mut Link, source: &Source) -> Result<bool> {
+    async fn ship(&mut self, link: &mut Link, source: &Source, spares_writes: bool) -> Result<bool> {
         let mut has_more = false;
         let mut unfinished_executors = BTreeSet::new();
         for file in &source.files {
             let upload = self.uploads.entry(file.stream.clone()).or_default();
-            let file_has_more = upload.ship(link, &self.note.id, file).await?;
+            let rests = spares_writes && source.is_live && file.is_live && upload.is_resting();
+            let file_has_more = !rests && upload.ship(link, &self.note.id, file).await?;
             has_more |= file_has_more;
             if file_has_more || file.is_live {
                 unfinished_executors.extend(file.executor);
@@ -197,10 +210,19 @@ impl Shipment {
     }
 }
 
+/// How long a file that has been growing for this long is left alone. A lost node takes that much of its end along.
+fn rest(age: Duration) -> Duration {
+    (age / 10).min(LONGEST_REST)
+}
+
 impl Upload {
+    fn is_resting(&self) -> bool {
+        self.caught_up.is_some_and(|(first, latest)| latest.elapsed() < rest(latest - first))
+    }
+
     /// Says whether there may be more.
     async fn ship(&mut self, link: &mut Link, run: &Id, file: &File) -> Result<bool> {
-        let Self { progress, pending } = self;
+        let Self { progress, pending, caught_up } = self;
         if progress.is_closed {
             return Ok(false);
         }
@@ -225,6 +247,10 @@ impl Upload {
                 }
                 Some(_) => progress.offset += piece.bytes.len() as u64,
             }
+        }
+        if !has_more && !piece.bytes.is_empty() {
+            let now = Instant::now();
+            *caught_up = Some((caught_up.map_or(now, |(first, _)| first), now));
         }
         progress.position = Some(piece.end);
         *pending = None;

@@ -47,7 +47,7 @@ pub struct File {
 
 /// Whose files a pod ships.
 pub enum Subject {
-    Driver { id: Id, name: String, folder: PathBuf, is_scratch: bool },
+    Driver { id: Id, name: String, user: String, folder: PathBuf, is_scratch: bool },
     Worker { work_dir: PathBuf },
 }
 
@@ -104,13 +104,16 @@ impl Subject {
         now: Timestamp,
     ) -> Vec<Source> {
         match self {
-            Self::Driver { id, name, folder, is_scratch } => {
+            Self::Driver { id, name, user, folder, is_scratch } => {
                 let may_run = !is_stopping
                     || processes()
                         .iter()
                         .any(|process| ["java", "bash", INSTALLED_NAME].contains(&process.name.as_str()));
                 let folder = DriverFolder { root: folder, is_scratch: *is_scratch, inherited_until };
-                folder.look(Run { name: name.clone(), ..Run::new(id.clone(), now) }, may_run)
+                folder.look(
+                    Run { name: name.clone(), user: user.clone(), ..Run::new(id.clone(), now) },
+                    may_run,
+                )
             }
             Self::Worker { work_dir } => executors(work_dir, now),
         }

@@ -39,8 +39,13 @@ fn drivers_shipper(url: &hyper::Uri, folder: &Path, is_scratch: bool) -> Shipper
 }
 
 fn shipper_of(id: &str, url: &hyper::Uri, folder: &Path, is_scratch: bool) -> Shipper {
-    let subject =
-        Subject::Driver { id: id.parse().unwrap(), name: "job".into(), folder: folder.into(), is_scratch };
+    let subject = Subject::Driver {
+        id: id.parse().unwrap(),
+        name: "job".into(),
+        user: "ann".into(),
+        folder: folder.into(),
+        is_scratch,
+    };
     Shipper::open(Link::new(url.clone(), subject.driver()), subject)
 }
 
@@ -86,6 +91,27 @@ async fn a_drivers_files_are_kept_whole_and_give_their_space_back() {
         (found.name(), &*found.head().outcome(Timestamp::now())),
         ("job", "Failed with exit code 3. Boom: no")
     );
+}
+
+#[tokio::test]
+async fn for_a_bucket_a_file_that_keeps_growing_rests_until_its_turn_or_its_end() {
+    let (_root, archive, url) = archive().await;
+    let folder = tempfile::tempdir().unwrap();
+    let shipper = &mut drivers_shipper(&url, folder.path(), true);
+    shipper.spares_writes = true;
+    let mut shipped = Vec::new();
+    for (seconds, file) in
+        [(0, "output"), (3600, "output"), (3, "output"), (60, "output"), (3, "output"), (0, "end")]
+    {
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(seconds)).await;
+        tokio::time::resume();
+        append(folder.path().join(file), "0\n");
+        ship_all(shipper).await;
+        shipped.push(kept(&archive, "job-1", "driver").await.lines().count());
+    }
+    assert_eq!(shipped, [1, 2, 2, 4, 4, 5]);
+    assert_eq!(find(&archive, "job").await.head().user, "ann");
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use tidepool_wire::runs::Run;
 
 use super::folder::CHUNK;
 use super::index::Index;
-use super::{Archive, data_path, list_folder, place, record_path, room};
+use super::{Archive, BUCKET_RECORD_PERIOD, data_path, list_folder, place, record_path, room};
 
 const PERIOD: Duration = Duration::from_secs(5);
 /// How long after the last look the history server keeps an application, and runs.
@@ -38,6 +38,7 @@ impl Archive {
             Some(place::explain(&error))
         });
         state.liveness.forget_old_calls(now);
+        state.recorded.retain(|_, at| at.elapsed() < BUCKET_RECORD_PERIOD);
         state.viewed.retain(|_, at| at.elapsed() < VIEWER_TTL);
         state.folders.retain(|run, folder| {
             let is_in_use = Arc::strong_count(folder) > 1;

@@ -27,6 +27,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -50,6 +51,8 @@ use self::place::{Environment, System};
 
 /// How many writes may be in memory, each with its body. Further ones are turned away, and their agents try again.
 const MOST_WRITES: usize = 48;
+/// With the time between two notes, it is less than that after which a silent run is taken to have ended.
+const BUCKET_RECORD_PERIOD: Duration = Duration::from_secs(30);
 
 pub struct Archive {
     options: Options,
@@ -74,6 +77,8 @@ struct State {
     census: Census,
     /// Of the runs that are being written or read.
     folders: HashMap<Id, Arc<Mutex<Folder>>>,
+    /// When each record was written, if that was lately.
+    recorded: HashMap<Id, Instant>,
     /// The applications that the history server is shown, and when each was last looked at.
     viewed: HashMap<Id, Instant>,
     sheets: usage::Sheets,
@@ -174,7 +179,8 @@ impl Archive {
         self.update(&note.id, note.started, |run| run.merge(note.clone())).await
     }
 
-    /// Edits a run's record, or else a new one that has `started` then. The index has only what has been stored.
+    /// Edits a run's record, or else a new one that has `started` then. The index has only what has been stored,
+    /// but for what [can wait](Self::can_wait).
     async fn update(&self, id: &Id, started: Timestamp, edit: impl Fn(&mut Run)) -> Result<()> {
         self.store()?;
         let _turn = self.lane(id).await;
@@ -183,13 +189,25 @@ impl Archive {
             edit(&mut run);
             run
         };
-        let record = serde_json::to_vec(&edited(&lock(&self.state).index))?;
-        self.put(&record_path(id), record.into()).await?;
+        let next = edited(&lock(&self.state).index);
+        if !self.can_wait(&next) {
+            self.put(&record_path(id), serde_json::to_vec(&next)?.into()).await?;
+            lock(&self.state).recorded.insert(id.clone(), Instant::now());
+        }
         // It is edited afresh, because its size may have changed during the write.
         let index = &mut lock(&self.state).index;
         let run = edited(index);
         index.insert(run);
         Ok(())
+    }
+
+    /// Each of a run's workers says that it lives, and a bucket charges for each write, or limits those to one object.
+    fn can_wait(&self, next: &Run) -> bool {
+        let state = lock(&self.state);
+        let is_fresh = state.recorded.get(&next.id).is_some_and(|at| at.elapsed() < BUCKET_RECORD_PERIOD);
+        self.options.is_bucket()
+            && is_fresh
+            && state.index.get(&next.id).is_some_and(|run| run.has_only_aged_into(next))
     }
 
     async fn folder(&self, run: &Id) -> Result<Arc<Mutex<Folder>>> {

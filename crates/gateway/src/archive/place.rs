@@ -1,5 +1,6 @@
 //! Where the archive is, and what is said when that fails.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 use tidepool_wire::Id;
 
 use super::room::{self, Disk};
@@ -88,30 +89,59 @@ impl Options {
         // The agents try again, and the status should tell of a fault soon.
         let retry =
             RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(5), ..Default::default() };
-        let mut builder =
-            AmazonS3Builder::from_env().with_bucket_name(bucket).with_allow_http(true).with_retry(retry);
+        // Not every store can delete several objects in one request, and single deletes cost nothing.
+        let mut builder = AmazonS3Builder::from_env()
+            .with_bucket_name(bucket)
+            .with_retry(retry)
+            .with_disable_bulk_delete(true);
         if let Some(folder) = &self.credentials {
-            let mut is_empty = true;
-            for file in std::fs::read_dir(folder)?.flatten() {
-                let Ok(key) = file.file_name().to_string_lossy().to_lowercase().parse() else { continue };
-                builder = builder
-                    .with_config(key, encoding_rs::UTF_8.decode(&std::fs::read(file.path())?).0.trim());
-                is_empty = false;
-            }
-            ensure!(
-                !is_empty,
-                "spec.history.secretRef: make that Secret, with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-            );
+            builder = with_credentials(builder, folder)?;
         }
         let _ = crate::cryptography().install_default();
         let prefix =
             object_store::path::Path::parse(format!("{prefix}/{VERSION}")).context("spec.history.url")?;
-        Ok(Arc::new(PrefixStore::new(builder.build()?, prefix)))
+        Ok(Arc::new(PrefixStore::new(builder.with_allow_http(true).build()?, prefix)))
+    }
+
+    pub(super) fn is_bucket(&self) -> bool {
+        self.place.starts_with("s3://")
     }
 
     pub(super) fn usage_retention_seconds(&self) -> u64 {
         self.usage_seconds.unwrap_or(DEFAULT_USAGE_RETENTION.as_secs().max(self.retention_seconds))
     }
+}
+
+fn with_credentials(mut builder: AmazonS3Builder, folder: &Path) -> Result<AmazonS3Builder> {
+    let mut values = BTreeMap::new();
+    for file in std::fs::read_dir(folder)?.flatten().filter(|file| file.path().is_file()) {
+        let value = encoding_rs::UTF_8.decode(&std::fs::read(file.path())?).0.trim().to_owned();
+        values.insert(file.file_name().to_string_lossy().to_lowercase(), value);
+    }
+    // These options replace the client's others, so they come first.
+    if let Some(bundle) = values.remove("aws_ca_bundle") {
+        let authorities = Certificate::from_pem_bundle(bundle.as_bytes())?;
+        ensure!(
+            !authorities.is_empty(),
+            "AWS_CA_BUNDLE in spec.history.secretRef must have the certificates, not a path"
+        );
+        let options =
+            authorities.into_iter().fold(ClientOptions::new(), ClientOptions::with_root_certificate);
+        builder = builder.with_client_options(options);
+    }
+    let mut is_empty = true;
+    for (name, value) in values {
+        let name = if name == "aws_s3_endpoint" { "aws_endpoint" } else { &name };
+        match name.parse() {
+            Ok(key) => (builder, is_empty) = (builder.with_config(key, value), false),
+            Err(_) => tracing::warn!("the key {name} of spec.history.secretRef has no effect"),
+        }
+    }
+    ensure!(
+        !is_empty,
+        "spec.history.secretRef: make that Secret, with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    );
+    Ok(builder)
 }
 
 /// Returns the size of the claim at `folder`, and records it there for a later gateway that is told a smaller one.

@@ -3,6 +3,7 @@
 //!
 //! ```text
 //! POST /UID/runs                        a note
+//! GET  /UID/runs?skip=N                 a page of runs, the latest first
 //! GET  /UID/runs/NAME                   what is found by that ID or name, or null
 //! POST /UID/runs/ID/STREAM?offset=N     bytes; the reply is the stream's length, or null once it takes no more
 //! GET  /UID/runs/ID/STREAM?tail=LINES   its text
@@ -18,7 +19,7 @@ use axum::body::Body;
 use axum::extract::{ConnectInfo, FromRequest, Path, Query, Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::get;
 use axum::{Extension, Json, Router};
 use futures::{StreamExt, stream};
 use hyper::StatusCode;
@@ -39,6 +40,7 @@ use crate::listener::Origin;
 const PERMIT_TIMEOUT: Duration = Duration::from_secs(3);
 /// An agent has hung up by then.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+const PAGE: usize = 500;
 
 pub(super) struct Failure(anyhow::Error);
 
@@ -57,6 +59,11 @@ impl IntoResponse for Failure {
 #[derive(Deserialize)]
 struct Offset {
     offset: u64,
+}
+
+#[derive(Deserialize)]
+struct Skip {
+    skip: usize,
 }
 
 #[derive(Deserialize)]
@@ -92,7 +99,7 @@ async fn identify(
 fn routes(archive: Arc<Archive>) -> Router {
     let key = &archive.options.key;
     Router::new()
-        .route(&format!("/{key}/runs"), post(note))
+        .route(&format!("/{key}/runs"), get(latest).post(note))
         .route(&format!("/{key}/runs/{{name}}"), get(find))
         .route(&format!("/{key}/runs/{{run}}/{{stream}}"), get(text).post(append))
         .route(&format!("/{key}/profiles/{{name}}"), get(profile))
@@ -161,6 +168,13 @@ async fn append(
         archive.append(&run, &stream, offset, body).await
     };
     Ok(Json(tokio::spawn(write).await??))
+}
+
+async fn latest(
+    State(archive): State<Arc<Archive>>,
+    Query(Skip { skip }): Query<Skip>,
+) -> Result<Json<Vec<RunGroup>>, Failure> {
+    Ok(Json(archive.latest(skip, PAGE)?))
 }
 
 async fn find(

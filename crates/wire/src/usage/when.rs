@@ -1,5 +1,7 @@
 //! A range of time, as people write it.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, ensure};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -23,13 +25,18 @@ pub struct Span {
 pub struct Sheets(pub i64, pub i64);
 
 impl Span {
-    pub fn sheets(&self, now: Timestamp) -> Result<Sheets> {
+    pub fn range(&self, now: Timestamp) -> Result<Range<Timestamp>> {
         let since = moment(self.since.as_deref().unwrap_or("7d"), now)?;
         let until = self.until.as_ref().map_or(Ok(now), |text| moment(text, now))?;
         ensure!(
             since < until,
             "the range is reversed or empty: since is {since:.0}, and until is {until:.0}"
         );
+        Ok(since..until)
+    }
+
+    pub fn sheets(&self, now: Timestamp) -> Result<Sheets> {
+        let Range { start: since, end: until } = self.range(now)?;
         let floor = |second: i64| second - second.rem_euclid(SHEET_SECONDS);
         Ok(Sheets(floor(since.as_second()), floor(until.as_second() + SHEET_SECONDS - 1)))
     }
