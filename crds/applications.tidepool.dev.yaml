@@ -79,14 +79,14 @@ spec:
                     type: string
                   memory:
                     default: 1Gi
-                    description: "Its heap. The pod requests `spark.driver.memoryOverhead` on top: by default a tenth, or for Python 40%,\nand at least 384Mi."
+                    description: "Its heap. The pod requests `spark.driver.memoryOverhead` on top: by default a tenth, or for Python and R\n40%, and at least 384Mi. Spark's settings for that share and that least amount count too."
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: must be a Kubernetes quantity of at least 2Mi, such as 8Gi, 8G or 512Mi (for Spark's 8g write 8Gi, and for 512m write 512Mi)
                       rule: isQuantity(self) && !quantity(self).isLessThan(quantity('2Mi'))
                   podTemplate:
-                    description: A PodTemplateSpec, merged over ours. Lists merge by name, and our container is `spark`.
+                    description: A PodTemplateSpec, merged over ours and the Cluster's. Lists merge by name, and our container is `spark`.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -167,7 +167,7 @@ spec:
                     - Allow
                     type: string
                   cron:
-                    description: Five fields as in a crontab, or a word such as `@daily`.
+                    description: Five fields as in a crontab, a word such as `@daily`, or an interval such as `@every 15m`.
                     maxLength: 200
                     minLength: 1
                     type: string
@@ -181,7 +181,7 @@ spec:
               sparkConf:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
-                description: Spark settings, over the cluster's client settings.
+                description: Spark settings, over the cluster's client settings. Those of Spark's own Kubernetes mode for the driver's pod work.
                 maxProperties: 256
                 type: object
               suspend:
@@ -238,7 +238,7 @@ spec:
                 minimum: 0.0
                 type: integer
               conditions:
-                description: "`Complete` and `Failed`, as on a batch Job. While it runs, `HoldsNode` says that a node waits for it, and\n`EditPending` that its driver started before an edit. `Overdue` says that a schedule's run is due and has not\nbeen made, `TtlIgnored` that `ttl` has no effect, and `SecretExposed` that a setting looks like a password."
+                description: "`Complete` and `Failed`, as on a batch Job. While it runs, `HoldsNode` says that a node waits for it, and\n`EditPending` that its driver started before an edit. `Overdue` says that a schedule's run is due and has not\nbeen made, `TtlIgnored` that `ttl` has no effect, `SettingsIgnored` that some of `sparkConf` has none, and\n`SecretExposed` that a setting looks like a password."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

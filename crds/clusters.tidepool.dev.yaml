@@ -523,6 +523,10 @@ spec:
                   type: string
                 description: Up to 16 labels for all of its pods and for `tidepool usage`, such as a cost centre. An edit restarts nothing.
                 type: object
+              podTemplate:
+                description: "A PodTemplateSpec for every pod that runs a job's code: workers, drivers and the Connect server. Each one's own\ntemplate goes over it. Our container is `spark`."
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               queue:
                 default: default
                 description: The Queue whose share of the nodes this cluster uses.

@@ -1,23 +1,39 @@
 //! `tidepool submit --dry-run`, which needs no cluster.
 
-use std::process::Command;
+use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
-/// Runs it among a few files. Returns the documents that it prints, or its complaint.
-fn submit(words: &[&str], properties: &[u8]) -> Result<Vec<Value>, String> {
+/// Runs it among a few files, of which `job.conf` has `text`.
+fn run(words: &[&str], text: &[u8], variables: &[(&str, &str)]) -> Output {
     let dir = tempfile::tempdir().unwrap();
     std::fs::create_dir(dir.path().join("lib")).unwrap();
-    for name in ["job.py", "lib/job.py", "lib/util.zip", "two words.py"] {
+    for name in ["job.py", "lib/job.py", "lib/util.zip", "lib/pg.jar", "two words.py"] {
         std::fs::write(dir.path().join(name), b"\xff\n").unwrap();
     }
-    std::fs::write(dir.path().join("job.conf"), properties).unwrap();
+    std::fs::write(dir.path().join("job.conf"), text).unwrap();
+    assert!(Command::new("mkfifo").arg(dir.path().join("pipe")).status().unwrap().success());
     let mut command = Command::new(env!("CARGO_BIN_EXE_tidepool"));
-    let output = command.current_dir(&dir).args(["submit", "--dry-run"]).args(words).output().unwrap();
+    command.env_clear().envs(variables.iter().copied());
+    command.current_dir(&dir).args(["submit", "--dry-run"]).args(words).output().unwrap()
+}
+
+/// Returns the documents that it prints, or its complaint.
+fn submit(words: &[&str], text: &[u8]) -> Result<Vec<Value>, String> {
+    let output = run(words, text, &[]);
     match output.status.success() {
         true => Ok(tidepool_common::yaml::documents(str::from_utf8(&output.stdout).unwrap()).unwrap()),
         false => Err(String::from_utf8(output.stderr).unwrap()),
     }
+}
+
+/// The spec that this line amounts to on the Cluster `etl`, and its warnings.
+fn spec(line: &str, text: &[u8], variables: &[(&str, &str)]) -> (Value, String) {
+    let output =
+        run(&Vec::from_iter(["--cluster", "etl"].into_iter().chain(line.split(' '))), text, variables);
+    let (printed, said) =
+        (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    (tidepool_common::yaml::documents(&printed).unwrap().pop().expect(&said)["spec"].take(), said)
 }
 
 #[test]
@@ -30,17 +46,15 @@ fn spark_submits_flags_become_an_application_and_its_files() {
     assert_eq!(files["data"], json!({"job.py": "/wo=", "util.zip": "/wo="}));
     assert_eq!(files["metadata"], application["metadata"]);
     let (name, spec) = (application["metadata"]["name"].as_str().unwrap(), &application["spec"]);
-    assert!(
-        name.starts_with("nightly-etl-") && application["metadata"]["namespace"] == "data",
-        "{application}"
-    );
+    assert!(name == "nightly-etl" && application["metadata"]["namespace"] == "data", "{application}");
     let expected = json!({
         "cluster": "etl", "main": "job.py", "arguments": ["--", "--name", "x"], "files": {"secret": name},
         "jars": ["local:///opt/a.jar", "s3a://b/c.jar"], "driver": {"cores": 1, "memory": "2048Mi"},
-        "retries": 0, "suspend": false, "ttl": "24h",
+        "retries": 0, "suspend": false,
         "sparkConf": {
             "spark.a": "b=c", "spark.app.name": "Nightly_ETL!", "spark.archives": "util.zip#env",
             "spark.driver.extraJavaOptions": "-Dx=y", "spark.executor.memory": "4g",
+            "spark.yarn.queue": "root.default",
         },
     });
     assert_eq!(*spec, expected);
@@ -55,14 +69,11 @@ fn a_password_goes_into_the_secret_however_it_is_given() {
     let documents = submit(&words.split(' ').collect::<Vec<_>>(), b"spark.executorEnv.API_KEY ZQ9").unwrap();
     let [secret, application] = &documents[..] else { panic!("{documents:?}") };
     assert!(!application.to_string().contains("ZQ"), "{application}");
-    assert_eq!((&secret["kind"], secret["data"].as_object().unwrap().len()), (&json!("Secret"), 9));
+    assert_eq!((&secret["kind"], secret["stringData"].as_object().unwrap().len()), (&json!("Secret"), 9));
     let spec = &application["spec"];
     assert_eq!(spec["main"], "https://${secret:.secret-6}@example.com/job.py");
     assert_eq!([&spec["arguments"][3], &spec["arguments"][4]], ["--day", "1"]);
-    assert_eq!(
-        spec["driver"]["podTemplate"]["spec"]["containers"][0]["env"][1],
-        json!({"name": "MODE", "value": "fast"})
-    );
+    assert_eq!(spec["sparkConf"]["spark.kubernetes.driverEnv.MODE"], "fast");
 }
 
 #[test]
@@ -82,9 +93,9 @@ fn durations_take_days_and_sizes_take_both_spellings() {
 #[test]
 fn a_file_that_no_secret_can_hold_is_copied() {
     let documents = submit(&["--cluster", "etl", "two words.py"], b"").unwrap();
-    assert_eq!(
-        (documents.len(), &documents[0]["metadata"]["annotations"]),
-        (1, &json!({"tidepool.dev/upload": "true"}))
+    assert_eq!(documents.len(), 1);
+    assert!(
+        documents[0]["metadata"]["annotations"]["tidepool.dev/upload"].to_string().contains("two words.py")
     );
 }
 
@@ -106,16 +117,86 @@ fn what_cannot_work_is_refused_by_name() {
         ("--cluster etl jb.py", "cannot read \"jb.py\""),
         ("--cluster etl --py-files lib job.py", "zip"),
         ("--cluster etl --py-files lib/job.py job.py", "rename one"),
-        ("--cluster etl --conf spark.driver.host=me job.py", "spark.driver.host"),
+        ("--cluster etl --jars s3a://lake/pg.jar,lib/pg.jar job.py", "both be \"pg.jar\""),
+        ("--cluster etl --archives lib/util.zip#job.py job.py", "both be \"job.py\""),
+        ("--cluster etl --files job.conf#../up job.py", "must be a name"),
+        ("--cluster etl --files pipe job.py", "\"pipe\" is a pipe"),
+        ("--cluster etl --properties-file pipe job.py", "\"pipe\" is a pipe"),
+        ("--cluster etl --jars lib/*.war job.py", "no file matches \"lib/*.war\""),
+        ("--cluster etl --pod-template job.conf job.py", "pod template \"job.conf\""),
+        ("--cluster etl --conf spark.remote=sc://a job.py", "spark.remote"),
+        ("--cluster ETL job.py", "not a Cluster's name"),
+        ("--cluster etl --retries 1001 job.py", "--retries"),
+        ("--cluster etl --driver-cores 0 job.py", "--driver-cores"),
+        ("--kill night", "tidepool cancel"),
         ("--cluster etl --conf spark.a job.py", "KEY=VALUE"),
         ("--cluster etl --driver-memory lots job.py", "--driver-memory"),
         ("--cluster etl --timeout soon job.py", "--timeout"),
         ("--cluster etl --principal me job.py", "--principal"),
-        ("--cluster etl --properties-file none job.py", "--properties-file none"),
+        ("--cluster etl --properties-file none job.py", "--properties-file: cannot read \"none\""),
     ] {
         let complaint = submit(&words.split(' ').collect::<Vec<_>>(), b"").unwrap_err();
         assert!(complaint.contains(named), "{words}: {complaint}");
     }
+}
+
+#[test]
+fn a_manifest_for_git_is_the_same_each_time_and_has_text_as_text() {
+    let print = |user| {
+        run(&["--cluster", "etl", "--files", "job.conf", "job.py"], b"one\n  two\n", &[("USER", user)]).stdout
+    };
+    assert_eq!(print("ann"), print("bob"));
+    let printed = String::from_utf8(print("ann")).unwrap();
+    assert!(
+        printed.contains("  job.conf: |\n    one\n      two\n") && !printed.contains("immutable"),
+        "{printed}"
+    );
+}
+
+#[test]
+fn what_has_no_effect_or_is_misspelt_is_named_and_stops_nothing() {
+    let file = b"sprak.sql.ansi.enabled false\nspark.executor.memroy 4g\nspark.my.own 1";
+    let (_, said) =
+        spec("--properties-file job.conf --queue a --conf spark.driver.host=me job.py", file, &[]);
+    assert!(
+        said.contains("no effect here: spark.driver.host, spark.yarn.queue, sprak.sql.ansi.enabled."),
+        "{said}"
+    );
+    assert!(said.contains("did you mean spark.executor.memory?") && said.lines().count() == 2, "{said}");
+}
+
+#[test]
+fn a_path_follows_its_file_and_no_other_changes() {
+    let line = "--jars lib/*.jar --files job.conf#app.conf --driver-class-path lib/*:/opt/a.jar:./lib/pg.jar \
+        --driver-java-options -Da=file:job.conf,lib/util.zip job.py";
+    let (spec, _) = spec(line, b"", &[]);
+    assert_eq!([&spec["jars"][0], &spec["sparkConf"]["spark.files"]], ["pg.jar", "app.conf"]);
+    assert_eq!(spec["sparkConf"]["spark.driver.extraClassPath"], "pg.jar:/opt/a.jar:pg.jar");
+    assert_eq!(spec["sparkConf"]["spark.driver.extraJavaOptions"], "-Da=file:app.conf,lib/util.zip");
+}
+
+#[test]
+fn the_shells_python_counts_only_if_a_pod_could_have_it() {
+    for (python, is_taken) in [
+        ("./env/bin/python", true),
+        ("/opt/none/python", true),
+        ("/bin/sh", false),
+        ("./venv/bin/python", false),
+        ("python3", false),
+    ] {
+        let (spec, said) = spec("--archives lib/util.zip#env job.py", b"", &[("PYSPARK_PYTHON", python)]);
+        assert_eq!(spec["sparkConf"]["spark.pyspark.python"] == python, is_taken, "{python}");
+        assert_eq!(said.contains("PYSPARK_PYTHON"), !is_taken, "{python}");
+    }
+}
+
+#[test]
+fn sparks_pod_template_has_its_first_container_for_the_driver() {
+    let pod = "\u{feff}kind: Pod\r\nmetadata: {name: a}\r\nspec: {containers: [{name: main, image: ours}, {name: b, image: c}]}";
+    let (spec, _) = spec("--pod-template job.conf job.py", pod.as_bytes(), &[]);
+    let containers = json!([{"name": "spark"}, {"name": "b", "image": "c"}]);
+    assert_eq!(spec["driver"]["podTemplate"], json!({"metadata": {}, "spec": {"containers": containers}}));
+    assert_eq!(spec["driver"]["image"], "ours");
 }
 
 /// kubectl reads YAML 1.1, to which each of these is a boolean or a number unless it is quoted.

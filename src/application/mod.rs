@@ -11,7 +11,6 @@ mod admission;
 mod apply;
 mod cleanup;
 mod current;
-mod exposed;
 mod gitops;
 mod heartbeat;
 mod metrics;
@@ -25,6 +24,7 @@ mod schedule;
 mod start;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -46,7 +46,7 @@ pub fn plan(run: &Run, observed: &Observed) -> Plan {
         None => Attempt::Waiting(why_no_pod(run, observed)),
     };
     let mut status = gitops::explain_ttl(run, run.next_status(attempt, observed.has_lost_submitter));
-    super::exposed::warn(run.object, run.status, &mut status, run.now);
+    super::warnings::warn(run.object, run.status, &mut status, run.now);
     let cleanups: Vec<_> =
         observed.pods.iter().filter_map(|pod| Some((pod.clone(), run.cleanup(pod, &progress)?))).collect();
     Plan {

@@ -82,9 +82,14 @@ impl Run<'_> {
     pub fn wants_driver(&self) -> bool {
         self.status.end_time.is_none()
             && !self.object.spec.suspend
+            && !self.is_cancelled()
             && self.end_after_edit().is_none()
             && self.status.retry_time.as_ref().is_none_or(|time| time.0 <= self.now)
             && self.deadline().is_none_or(|deadline| self.now < deadline)
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.object.annotations().contains_key(names::CANCEL)
     }
 
     /// How the run ends if an edit between two attempts has taken away the next.
@@ -105,7 +110,7 @@ impl Run<'_> {
         self.object.spec.restart == Restart::Never && self.status.failures >= self.object.spec.retries
     }
 
-    pub fn next_status(&self, attempt: Attempt, is_cancelled: bool) -> ApplicationStatus {
+    pub fn next_status(&self, attempt: Attempt, has_lost_submitter: bool) -> ApplicationStatus {
         let mut next = self.status.clone();
         next.observed_generation = self.object.metadata.generation.unwrap_or_default();
         if next.end_time.is_some() {
@@ -130,7 +135,13 @@ impl Run<'_> {
             self.end_attempt(&mut next, Outcome::vanished(), None);
         } else if let (Attempt::Waiting(_), Some(why)) = (&attempt, self.end_after_edit()) {
             self.end_run(&mut next, why, None);
-        } else if is_cancelled {
+        } else if self.is_cancelled() {
+            self.end_run(
+                &mut next,
+                Reason::Cancelled.because("it was cancelled with `tidepool cancel`"),
+                None,
+            );
+        } else if has_lost_submitter {
             self.end_run(&mut next, Outcome::cancelled().why, None);
         } else if self.has_timed_out(&attempt) {
             self.end_run(&mut next, Outcome::timed_out(&self.object.spec).why, None);

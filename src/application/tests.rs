@@ -95,6 +95,28 @@ fn assert_says(status: &ApplicationStatus, phase: Phase, reason: &str, text: &st
 }
 
 #[test]
+fn a_cancelled_run_ends_for_good_unless_its_driver_has_succeeded() {
+    let mut object = application(json!({"retries": 5}));
+    object.metadata.annotations = Some([(tidepool_api::names::CANCEL.into(), "true".into())].into());
+    let (progress, no_status) = (Progress::default(), ApplicationStatus::default());
+    let run = Run { object: &object, status: &no_status, now: at(20) };
+    assert!(!run.wants_driver());
+    assert_says(
+        &run.next_status(Attempt::Waiting(None), false),
+        Phase::Failed,
+        "Cancelled",
+        "tidepool cancel",
+    );
+    let succeeded = run.next_status(Attempt::Started(&pod(1, &exits(0, "")), &progress), false);
+    assert_says(&succeeded, Phase::Succeeded, "Completed", "");
+
+    let driver = pod(1, &running());
+    let status = run.next_status(Attempt::Started(&driver, &progress), false);
+    assert_says(&status, Phase::Failed, "Cancelled", "");
+    assert_eq!(Run { status: &status, ..run }.cleanup(&driver, &progress), Some(PodCleanup::Stop(None)));
+}
+
+#[test]
 fn a_failure_is_retried_only_if_another_try_could_do_better() {
     let killed = in_state("Failed", json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}));
     for (ends, phase, reason, text) in [

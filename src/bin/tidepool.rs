@@ -9,6 +9,9 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use tidepool_client::refusal;
 
+/// The names under which it is `tidepool submit`. Airflow allows no others.
+const SPARK_SUBMIT: [&str; 3] = ["spark-submit", "spark2-submit", "spark3-submit"];
+
 /// Autoscale shared Spark standalone clusters on Kubernetes without losing a task.
 #[derive(Parser)]
 #[command(name = "tidepool", version)]
@@ -51,7 +54,10 @@ fn become_agent(arguments: &[OsString]) -> Result<()> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    if arguments.first().is_some_and(|program| Path::new(program).ends_with("spark-submit")) {
+    if arguments
+        .first()
+        .is_some_and(|program| SPARK_SUBMIT.iter().any(|name| Path::new(program).ends_with(name)))
+    {
         arguments.splice(..1, ["tidepool", "submit", "--as-spark-submit"].map(Into::into));
     }
     match Cli::parse_from(arguments).verb.run().await {

@@ -1,6 +1,7 @@
 //! The sidecar that watches a pod's JVMs.
 
 use k8s_openapi::api::core::v1::VolumeMount;
+use tidepool_api::cluster::Place;
 use tidepool_api::names::{self, AGENT_PORT};
 use tidepool_api::valid::{KeySet, ValidCluster};
 use tidepool_client::pods::{Role, WORK_DIR};
@@ -31,10 +32,9 @@ pub fn add(pod: &mut SparkPod, config: &OperatorConfig, role: Role) {
     }
     // Starting the listener later takes a signal, which kills a JVM that is at its thread limit.
     // Java 21 warns of the probe unless it is allowed by name.
-    pod.set(variable(
-        "JAVA_TOOL_OPTIONS",
+    pod.plan.add_java_options(
         "-XX:+IgnoreUnrecognizedVMOptions -XX:+EnableDynamicAgentLoading -XX:+StartAttachListener",
-    ));
+    );
     pod.receive_launcher_from(&mut agent);
     pod.spec.containers.push(agent);
 }
@@ -49,6 +49,9 @@ impl SparkPod {
             address += "?key=$(TIDEPOOL_ARCHIVE_KEY)";
         }
         variables.push(variable("TIDEPOOL_ARCHIVE", &address));
+        if cluster.history.as_ref().is_some_and(|history| matches!(history.place, Place::Bucket { .. })) {
+            variables.push(variable("TIDEPOOL_ARCHIVE_IS_BUCKET", "true"));
+        }
         if let Some(name) = driver {
             // A Connect server's pod has the same name each time.
             let id =
@@ -57,6 +60,7 @@ impl SparkPod {
                 from_field("POD_UID", "metadata.uid"),
                 variable("TIDEPOOL_DRIVER", &id),
                 variable("TIDEPOOL_DRIVER_NAME", name),
+                from_field("TIDEPOOL_DRIVER_USER", &format!("metadata.annotations['{}']", names::USER)),
                 variable("TIDEPOOL_DRIVER_DIR", KEPT_DIR),
                 variable("TIDEPOOL_DRIVER_DIR_IS_SCRATCH", "true"),
             ]);

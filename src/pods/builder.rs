@@ -24,8 +24,9 @@ use super::{
 /// The `spark` user of the official images. `runAsNonRoot` needs the number.
 const USER: i64 = 185;
 pub(super) const CONF_DIR: &str = "/etc/tidepool";
-/// Quick to start and small. These are for the daemons and the launcher, never for executors.
-const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:CICompilerCount=1 -XX:+UseSerialGC";
+/// Quick to start and small. These are for the daemons and the launcher, never for executors. The last makes the serial
+/// collector the default. Naming that would keep a JVM from starting if the image or the user names another.
+const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:CICompilerCount=1 -XX:+NeverActAsServerClassMachine";
 /// What Kubernetes allows for all of an object's annotations.
 const ANNOTATION_BYTES: usize = 256 << 10;
 const FILES_VOLUME: &str = "tidepool-conf";

@@ -9,6 +9,6 @@ const OPTIONS: &str = "-XX:Tier4InvocationThreshold=50000 -XX:Tier4MinInvocation
 impl SparkPod {
     /// A worker's executors inherit it.
     pub(crate) fn optimise_late(&mut self) {
-        self.plan.leading_java_options = Some(OPTIONS.into());
+        self.plan.add_java_options(OPTIONS);
     }
 }

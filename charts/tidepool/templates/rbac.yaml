@@ -80,7 +80,7 @@ rules:
   {{- if eq $role "edit" }}
   - {apiGroups: [tidepool.dev], resources: [clusters, applications], verbs: [create, update, patch, delete, deletecollection]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
-  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, create]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
   - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
   {{- end }}

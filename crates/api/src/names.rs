@@ -46,7 +46,11 @@ pub const SPEC_DIGEST: &str = "tidepool.dev/spec-digest";
 pub const STOP: &str = "tidepool.dev/stop";
 /// On an Application whose submitter waits for it. It is cancelled once the value stops changing.
 pub const HEARTBEAT: &str = "tidepool.dev/heartbeat";
-/// On an Application whose submitter copies files into each driver's pod.
+/// On an Application, by `tidepool cancel`. It ends for good.
+pub const CANCEL: &str = "tidepool.dev/cancel";
+/// On a run of a schedule: the time that it is for, in RFC 3339.
+pub const SCHEDULED_TIME: &str = "tidepool.dev/scheduled-time";
+/// On an Application whose submitter copies files into each driver's pod. It says which, for `tidepool rerun`.
 pub const UPLOAD: &str = "tidepool.dev/upload";
 /// On a Cluster: the shapes of its pods that are known to work.
 pub const PROVEN: &str = "tidepool.dev/proven";

@@ -176,6 +176,8 @@ pub enum Reason {
     Tracked,
     // One with a password in its spec
     SecretInSpec,
+    // One with settings for another cluster manager
+    NoEffect,
     // One that has ended
     Cancelled,
     ClusterDeleted,

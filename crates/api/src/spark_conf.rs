@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::ops::Range;
 
 use serde_json::Value;
 
-use super::application::spark_mebibytes;
+use super::application::{kubernetes_settings, spark_mebibytes};
 use super::field::Invalid;
 use super::template::as_written;
 
@@ -15,6 +16,9 @@ pub const SHUFFLE_SERVICE: &str = "spark.shuffle.service.enabled";
 pub const AUTHENTICATE: &str = "spark.authenticate";
 pub const CORES_MAX: &str = "spark.cores.max";
 pub const EXECUTOR_CORES: &str = "spark.executor.cores";
+/// The first that is set counts.
+pub const OVERHEAD_FACTORS: [&str; 2] =
+    ["spark.driver.memoryOverheadFactor", "spark.kubernetes.memoryOverheadFactor"];
 
 const FENCE: &str = "the fence that stops workers safely rests on it";
 const PROXY: &str = "the operator reads the master, the workers and the drivers through it";
@@ -45,10 +49,8 @@ const FORBIDDEN_FOR_DAEMONS: &[(&str, &str)] = &[
 
 const LINK: &str = "the driver's link to its cluster rests on it: remove it";
 
-/// The same, for an Application.
-const FORBIDDEN_FOR_APPLICATIONS: &[(&str, &str)] = &[
-    ("spark.master", "spec.cluster says where it runs"),
-    ("spark.remote", "spec.cluster says where it runs"),
+/// What ties a driver to its cluster. An Application's values for these are dropped, and a Connect server's refused.
+const LINKS: &[(&str, &str)] = &[
     ("spark.submit.deployMode", "the driver always runs in a pod of its own: remove it"),
     ("spark.driver.host", LINK),
     ("spark.driver.bindAddress", LINK),
@@ -56,11 +58,16 @@ const FORBIDDEN_FOR_APPLICATIONS: &[(&str, &str)] = &[
     ("spark.driver.blockManager.port", LINK),
     ("spark.blockManager.port", LINK),
     ("spark.shuffle.service.port", LINK),
-    (AUTHENTICATE, "it follows the Cluster's spec.authentication"),
+    ("spark.authenticate.secret", SECRET),
+];
+
+/// The keys that an Application may not set.
+const FORBIDDEN_FOR_APPLICATIONS: &[(&str, &str)] = &[
+    ("spark.master", "spec.cluster says where it runs"),
+    ("spark.remote", "spec.cluster says where it runs"),
     ("spark.tidepool.", LINK),
     ("spark.driver.cores", "it also sizes the pod: use spec.driver.cores"),
     ("spark.driver.memory", "it also sizes the pod: use spec.driver.memory"),
-    ("spark.kubernetes.", "a standalone cluster ignores it: use spec.driver, or the Cluster's worker groups"),
 ];
 
 /// The same, for a Connect server, before those.
@@ -75,6 +82,11 @@ const FORBIDDEN_FOR_CONNECT: &[(&str, &str)] = &[
     ("spark.ui.enabled", PROXY),
     ("spark.driver.cores", "it would size only the pod: use spec.connect.podTemplate"),
     ("spark.driver.memory", "it also sizes the pod: use spec.connect.memory"),
+    (AUTHENTICATE, "it follows the Cluster's spec.authentication"),
+    (
+        "spark.kubernetes.",
+        "a standalone cluster ignores it: use spec.connect.podTemplate, or the worker groups",
+    ),
 ];
 
 /// What those are anyway, by our doing or by Spark's default. Saying so is no change, and no fault.
@@ -129,14 +141,23 @@ pub(crate) fn for_application(field: &str, written: &BTreeMap<String, Value>) ->
     Ok(conf)
 }
 
+pub(crate) fn is_link(key: &str) -> bool {
+    LINKS.iter().any(|(link, _)| *link == key)
+}
+
 /// Whether the shuffle service is on, given the value of `spark.shuffle.service.enabled` if a worker has one.
 pub fn serves_shuffle(value: Option<&str>) -> bool {
     value.is_none_or(|value| !value.trim().eq_ignore_ascii_case("false"))
 }
 
+/// Where a setting's value has what looks like a password.
+pub fn secret_in(key: &str, value: &str) -> Option<Range<usize>> {
+    tidepool_common::secrets::in_value(key, value).filter(|_| !kubernetes_settings::is_reference(key))
+}
+
 /// The first few settings whose values look like passwords, joined by commas.
 pub fn exposed<'a>(settings: impl Iterator<Item = (&'a String, &'a str)>) -> Option<String> {
-    let exposed = settings.filter(|(key, value)| tidepool_common::secrets::in_value(key, value).is_some());
+    let exposed = settings.filter(|(key, value)| secret_in(key, value).is_some());
     let keys: Vec<_> = exposed.map(|(key, _)| key.as_str()).take(5).collect();
     (!keys.is_empty()).then(|| keys.join(", "))
 }
@@ -146,9 +167,19 @@ pub fn count(conf: &SparkConf, key: &str) -> Option<u32> {
     conf.get(key)?.trim().parse().ok().filter(|number| *number > 0)
 }
 
+/// The entries of a setting that is a list.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// A share of a driver's heap that its pod requests on top.
+pub fn overhead_factor(text: &str) -> Option<f64> {
+    text.trim().parse().ok().filter(|factor: &f64| factor.is_finite() && *factor >= 0.0)
+}
+
 /// Checks the settings of a Connect server.
 pub(crate) fn for_connect(field: &str, written: &BTreeMap<String, Value>) -> Result<SparkConf, Invalid> {
-    for_driver(field, written, &[FORBIDDEN_FOR_CONNECT, FORBIDDEN_FOR_APPLICATIONS].concat())
+    for_driver(field, written, &[FORBIDDEN_FOR_CONNECT, LINKS, FORBIDDEN_FOR_APPLICATIONS].concat())
 }
 
 fn for_driver(
@@ -157,10 +188,18 @@ fn for_driver(
     forbidden: &[(&str, &str)],
 ) -> Result<SparkConf, Invalid> {
     let conf = check(field, written, &[FORBIDDEN, forbidden].concat())?;
-    for key in ["spark.executor.memory", "spark.driver.memoryOverhead"] {
+    for key in ["spark.executor.memory", "spark.driver.memoryOverhead", "spark.driver.minMemoryOverhead"] {
         if let Some(text) = conf.get(key).filter(|text| spark_mebibytes(text).is_none()) {
             let problem = format!("{text:?} is not a size as Spark writes them, such as 512m or 4g");
             return Err(Invalid::new(format!("{field}[{key}]"), problem));
+        }
+    }
+    for key in OVERHEAD_FACTORS {
+        if let Some(text) = conf.get(key).filter(|text| overhead_factor(text).is_none()) {
+            return Err(Invalid::new(
+                format!("{field}[{key}]"),
+                format!("{text:?} is not a number such as 0.2"),
+            ));
         }
     }
     Ok(conf)

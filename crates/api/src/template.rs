@@ -111,6 +111,16 @@ impl Template {
         self.0.get("metadata").and_then(|metadata| metadata.get("annotations")?.get(key)).is_some()
     }
 
+    /// Both as one template, in which this one wins.
+    pub fn over(&self, beneath: &Self) -> Self {
+        if beneath.0.is_empty() {
+            return self.clone();
+        }
+        let mut both = Value::Object(beneath.0.clone());
+        self.merge_over(&mut both);
+        Self(both.as_object().cloned().unwrap_or_default())
+    }
+
     /// Lays the template over `ours`.
     pub fn merge_over(&self, ours: &mut Value) {
         merge_fields(ours, &self.0);

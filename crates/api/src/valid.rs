@@ -34,6 +34,8 @@ pub struct ValidCluster {
     pub queue: String,
     pub suspend: bool,
     pub drain_timeout: Duration,
+    /// `spec.podTemplate`. The templates of the groups and of Connect have it beneath them already.
+    pub job_template: Template,
     pub master: Master,
     pub groups: Vec<Group>,
     pub autoscaler: Autoscaler,
@@ -145,6 +147,7 @@ impl ValidCluster {
         if let Some(restart) = &restart_token {
             shared["restart"] = json!(restart);
         }
+        let job_template = Template::check("spec.podTemplate", &spec.pod_template)?;
         let groups = spec.worker_groups.iter().enumerate();
         Ok(Self {
             namespace: object.namespace().unwrap_or_default(),
@@ -168,12 +171,13 @@ impl ValidCluster {
             drain_timeout: duration("spec.drainTimeout", &spec.drain_timeout)?,
             master: master(&spec.master, &shared)?,
             groups: groups
-                .map(|(index, written)| group(index, written, &shared))
+                .map(|(index, written)| group(index, written, &shared, &job_template))
                 .collect::<Result<_, _>>()?,
             autoscaler: autoscaler(&spec.autoscaler)?,
             client_conf: spark_conf::for_clients("spec.client.sparkConf", &spec.client.spark_conf)?,
             network_clients: spec.network_policy.enabled.then(|| spec.network_policy.clients.clone()),
             agent: spec.agent.enabled,
+            job_template,
             spark_conf,
             restart_token,
             connect: None,
@@ -208,6 +212,7 @@ impl ValidCluster {
         object.spec = ClusterSpec {
             spark_conf: Default::default(),
             auth_secret_ref: None,
+            pod_template: Value::Null,
             master: Default::default(),
             worker_groups: Vec::new(),
             client: Default::default(),
@@ -265,7 +270,12 @@ fn master(written: &cluster::Master, shared: &Value) -> Result<Master, Invalid> 
     })
 }
 
-fn group(index: usize, written: &cluster::WorkerGroup, shared: &Value) -> Result<Group, Invalid> {
+fn group(
+    index: usize,
+    written: &cluster::WorkerGroup,
+    shared: &Value,
+    beneath: &Template,
+) -> Result<Group, Invalid> {
     let field = |name: &str| format!("spec.workerGroups[{index}].{name}");
     if written.max < written.min {
         return Err(Invalid::new(field("max"), "must not be below min"));
@@ -277,7 +287,7 @@ fn group(index: usize, written: &cluster::WorkerGroup, shared: &Value) -> Result
     let overhead = written.memory_overhead.as_ref().map(|text| mebibytes(&field("memoryOverhead"), text, 2));
     let overhead = overhead.transpose()?;
     let mempool_bytes = written.mempool.as_ref().map(|text| bytes(&field("mempool"), text)).transpose()?;
-    let template = Template::check(&field("podTemplate"), &written.pod_template)?;
+    let template = Template::check(&field("podTemplate"), &written.pod_template)?.over(beneath);
     Ok(Group {
         name: written.name.clone(),
         min: written.min,
@@ -334,6 +344,26 @@ mod tests {
         let same = json!({"min": 1, "max": 9, "startTimeout": "1m", "memory": "8192Mi", "podTemplate": {}});
         assert_eq!(revision(json!({})), revision(same));
         assert_ne!(revision(json!({})), revision(json!({"cores": 5})));
+    }
+
+    #[test]
+    fn the_clusters_template_is_beneath_each_groups_and_connects_and_outdates_only_those() {
+        let with = |template: Value| {
+            let own = json!({"spec": {"serviceAccountName": "own"}});
+            let spec = json!({
+                "image": "spark", "podTemplate": template, "connect": {"enabled": true},
+                "workerGroups": [{"name": "a", "max": 1, "podTemplate": own}],
+            });
+            ValidCluster::try_from(&tidepool_testkit::stored_cluster::<Cluster>(spec)).unwrap()
+        };
+        let shared = json!({"spec": {"serviceAccountName": "all", "priorityClassName": "low"}});
+        let (before, after) = (with(Value::Null), with(shared.clone()));
+        let expected = json!({"spec": {"serviceAccountName": "own", "priorityClassName": "low"}});
+        assert_eq!(json!(after.groups[0].template), expected);
+        assert_eq!(json!(after.connect.as_ref().unwrap().server.template), shared);
+        assert_ne!(before.groups[0].revision, after.groups[0].revision);
+        assert_ne!(before.connect.unwrap().revision, after.connect.unwrap().revision);
+        assert_eq!(before.master.revision, after.master.revision);
     }
 
     #[test]

@@ -13,13 +13,36 @@ use tidepool_api::application::{Application, ApplicationStatus};
 use tidepool_api::names;
 use tidepool_client::pods::DriverView;
 use tidepool_common::text::printable;
+use tidepool_launcher::plan::ERROR_MARK;
 use tidepool_wire::Id;
+
+use crate::scope::NamespaceArgs;
+use crate::target::{Prefer, bare};
 
 const RECONNECT: Duration = Duration::from_millis(250);
 
 /// `None` also for a user who may not read Applications, and may mean Spark's ID.
 pub async fn find(client: Client, name: &str) -> Option<Application> {
     Api::default_namespaced(client).get_opt(name).await.ok()?
+}
+
+/// The Application of that name, in the namespace where it is.
+pub async fn named(namespaces: &mut NamespaceArgs, written: &str) -> Result<(Client, Application)> {
+    if namespaces.all_namespaces {
+        namespaces.find(written, Prefer::Application).await?;
+    }
+    let client = namespaces.scope.client().await?;
+    let (name, namespace) = (bare(written), client.default_namespace());
+    let found =
+        if Id::is_valid(name) { Api::default_namespaced(client.clone()).get_opt(name).await? } else { None };
+    let found = found.with_context(|| {
+        format!("there is no Application {name:?} in namespace {namespace:?}: `tidepool list -A` shows where each is")
+    })?;
+    Ok((client, found))
+}
+
+pub fn has_ended(application: &Application) -> bool {
+    application.status.as_ref().is_some_and(|status| status.end_time.is_some())
 }
 
 pub fn summary(status: &ApplicationStatus) -> String {
@@ -45,21 +68,32 @@ fn is_forbidden(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403)
 }
 
+/// One of a driver's, with its end.
+pub struct Line<'a> {
+    pub text: &'a [u8],
+    /// It was written to standard error, as Spark's log is.
+    pub is_error: bool,
+}
+
+fn without_mark(line: &[u8]) -> Option<Vec<u8>> {
+    Some([line.strip_suffix(b"\n")?.strip_suffix(ERROR_MARK.as_bytes())?, b"\n"].concat())
+}
+
 /// Hands over each line once, as it was written. To follow is to go on through broken connections until the driver ends.
 pub async fn driver_output(
     pods: &Api<Pod>,
     pod: &str,
     follow: bool,
     tail: Option<u64>,
-    mut line: impl FnMut(&[u8]) -> Result<ControlFlow<()>>,
+    mut line: impl FnMut(Line) -> Result<ControlFlow<()>>,
 ) {
     // The time of the last line, and how many had it.
     let mut last = None::<(Timestamp, usize)>;
     loop {
-        let has_ended = |pod: Option<Pod>| {
+        let is_over = |pod: Option<Pod>| {
             pod.is_none_or(|pod| DriverView::of(&pod).is_none_or(|driver| driver.end.is_some()))
         };
-        let is_final = !follow || pods.get_opt(pod).await.is_ok_and(has_ended);
+        let is_final = !follow || pods.get_opt(pod).await.is_ok_and(is_over);
         let params = LogParams {
             container: Some(names::CONTAINER.into()),
             follow: !is_final,
@@ -89,7 +123,13 @@ pub async fn driver_output(
                             time,
                             last.filter(|(at, _)| *at == time).map_or(1, |(_, count)| count + 1),
                         ));
-                        if line(text)?.is_break() {
+                        let unmarked = without_mark(text);
+                        if line(Line {
+                            text: unmarked.as_deref().unwrap_or(text),
+                            is_error: unmarked.is_some(),
+                        })?
+                        .is_break()
+                        {
                             return Ok(ControlFlow::Break(()));
                         }
                     }

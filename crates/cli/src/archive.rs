@@ -1,5 +1,6 @@
 //! What the verbs read from the archives: a finished run, its output and profile, and usage.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -80,6 +81,37 @@ pub async fn usage(client: &Client, cluster: &Cluster, query: &Query) -> Result<
         Ok(reply) => Ok(serde_json::from_slice(&reply)?),
         Err(http::Error::Status(404)) => bail!("its gateway is of an earlier release: delete that pod"),
         Err(error) => Err(away(error.into())),
+    }
+}
+
+/// The runs in one archive, the latest first.
+pub struct Pages {
+    connection: Connection,
+    key: String,
+    /// A run that starts meanwhile pushes the end of one page onto the next.
+    seen: BTreeSet<Id>,
+    skip: usize,
+}
+
+impl Pages {
+    pub fn of(client: &Client, cluster: &Cluster) -> Self {
+        let (connection, key) = connect(client, cluster);
+        Self { connection, key, seen: BTreeSet::new(), skip: 0 }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Vec<RunGroup>>> {
+        let path = format!("/{}/runs?skip={}", self.key, self.skip);
+        let reply = match self.connection.fetch(Method::GET, &path, REPLY_LIMIT, REQUEST_TIMEOUT).await {
+            Err(http::Error::Status(405)) => bail!("its gateway is of an earlier release: delete that pod"),
+            reply => reply.map_err(|error| away(error.into()))?,
+        };
+        let mut runs: Vec<RunGroup> = serde_json::from_slice(&reply)?;
+        if runs.is_empty() {
+            return Ok(None);
+        }
+        self.skip += runs.len();
+        runs.retain(|run| run.runs.first().is_some_and(|head| self.seen.insert(head.id.clone())));
+        Ok(Some(runs))
     }
 }
 

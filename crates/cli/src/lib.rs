@@ -1,10 +1,13 @@
 //! The verbs that people run, with a file or a folder for each.
 
+mod cancel;
 mod completions;
 mod connect;
 mod crds;
+mod list;
 mod logs;
 mod profile;
+mod rerun;
 mod restart;
 mod simulate;
 mod status;
@@ -29,6 +32,12 @@ pub enum Verb {
     Crds(crds::Args),
     /// Run a job and wait for it, with spark-submit's options
     Submit(Box<submit::Args>),
+    /// List Applications, and the finished runs that only the archive has
+    List(list::Args),
+    /// Stop an Application for good, and keep its status and its output
+    Cancel(cancel::Args),
+    /// Run an Application again, or run a schedule now or for a past time
+    Rerun(rerun::Args),
     /// Explain why applications wait and why workers stay
     Status(status::Args),
     /// Show what queues, clusters, applications or users have requested, and how much of it stood idle
@@ -58,6 +67,9 @@ impl Verb {
         match self {
             Self::Crds(args) => crds::run(args),
             Self::Submit(args) => args.run().await,
+            Self::List(args) => args.run().await,
+            Self::Cancel(args) => args.run().await,
+            Self::Rerun(args) => args.run().await,
             Self::Status(args) => args.run().await,
             Self::Restart(args) => args.run().await,
             Self::Usage(args) => args.run().await,

@@ -20,6 +20,10 @@ pub const UPLOADED_FILE: &str = ".uploaded";
 /// The launcher makes this file in the work directory when the driver has ended, so that the agent ends too.
 pub const ENDED_FILE: &str = ".ended";
 
+/// Kubernetes merges a container's two streams. So each line of a driver's standard error ends in this white space, by
+/// which `tidepool submit` takes them apart again.
+pub const ERROR_MARK: &str = " \t  \t \t";
+
 /// The names of environment variables.
 pub mod variable {
     /// A worker's deadline for starting, in seconds since 1970.
@@ -32,6 +36,8 @@ pub mod variable {
     pub const CLASS_DATA_BY_AGENT: &str = "TIDEPOOL_CLASS_DATA_BY_AGENT";
     /// With a number, a value of the job's Secret that is on the driver's command line.
     pub const SECRET_PREFIX: &str = "TIDEPOOL_SECRET_";
+    /// Where an image has the library that gives a user a name, if the loader would not find it.
+    pub const NSS_WRAPPER: &str = "LIBNSS_WRAPPER_PATH";
     /// The master's memory limit in MiB.
     pub const MEMORY_LIMIT: &str = "TIDEPOOL_MEMORY_LIMIT";
     /// The image's own `JAVA_HOME`, while that variable names the stand-in.
@@ -70,6 +76,12 @@ pub enum ClassData {
 }
 
 impl Plan {
+    pub fn add_java_options(&mut self, options: &str) {
+        let earlier = self.leading_java_options.take();
+        self.leading_java_options =
+            Some(earlier.map_or_else(|| options.into(), |earlier| format!("{earlier} {options}")));
+    }
+
     pub fn add_to_class_path(&mut self, entry: &str) {
         let earlier = self.trailing_class_path.take();
         self.trailing_class_path =
@@ -85,6 +97,11 @@ pub struct Driver {
     /// The guard's jar, and the copy that the driver loads, which an upgrade of the operator cannot change under it.
     pub mounted_guard: String,
     pub guard_jar: String,
+    /// The operator's settings, and the file that Spark reads, which has the image's `spark-defaults.conf` before them.
+    pub mounted_settings: String,
+    pub properties_file: String,
+    /// So many of the arguments are for a run of `spark-submit` that puts the job's files in place, before the driver's.
+    pub stager_arguments: usize,
     /// The program, if it is a file that must be there when Spark starts.
     pub local_main: Option<String>,
     /// A mounted ConfigMap and a mounted Secret, whose files are copied into the work directory.

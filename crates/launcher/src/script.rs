@@ -7,14 +7,19 @@
 
 use crate::failure::{Failure, Kind};
 use crate::plan::{
-    ClassData, Delivery, Driver, ENDED_FILE, INSTALLED_NAME, Plan, STAND_IN_HOME, UPLOADED_FILE, variable,
+    ClassData, Delivery, Driver, ENDED_FILE, ERROR_MARK, INSTALLED_NAME, Plan, STAND_IN_HOME, UPLOADED_FILE,
+    variable,
 };
 
 /// Enough for a busy node to start the agent's container, if it has the image.
 const DELIVERY_SECONDS: u32 = 3;
 
 /// Hadoop refuses a user with no name, so no job would run on OpenShift without it.
-const NAME_THE_USER: &str = r#"id -un &>/dev/null || { echo "spark:x:$(id -u):$(id -g)::/tmp:/bin/false" >/tmp/.passwd; export NSS_WRAPPER_PASSWD=/tmp/.passwd NSS_WRAPPER_GROUP=/etc/group LD_PRELOAD="libnss_wrapper.so $LD_PRELOAD"; }"#;
+const NAME_THE_USER: &str = r#"id -un &>/dev/null || { echo "spark:x:$(id -u):$(id -g)::/tmp:/bin/false" >/tmp/.passwd; export NSS_WRAPPER_PASSWD=/tmp/.passwd NSS_WRAPPER_GROUP=/etc/group LD_PRELOAD="${LIBNSS_WRAPPER_PATH:-libnss_wrapper.so} $LD_PRELOAD"; }"#;
+/// For an image whose Spark comes without Hadoop.
+const FIND_HADOOP: &str = r#"[[ $SPARK_DIST_CLASSPATH || ! -x $HADOOP_HOME/bin/hadoop ]] || export SPARK_DIST_CLASSPATH=$("$HADOOP_HOME/bin/hadoop" classpath)"#;
+const IMAGES_DEFAULTS: &str = r#""${SPARK_CONF_DIR:-${SPARK_HOME:-/opt/spark}/conf}/spark-defaults.conf""#;
+const SPARK_SUBMIT: &str = r#""${SPARK_HOME:-/opt/spark}/bin/spark-submit""#;
 
 /// A script for `bash -c`, whose arguments are Spark's. The pod has `plan` as JSON in `plan_file`.
 pub fn script(plan: &Plan, plan_file: &str, delivery: Option<Delivery>) -> String {
@@ -41,7 +46,9 @@ fn hand_over(plan_file: &str, delivery: Delivery) -> Vec<String> {
         // With this, bash goes on after an `exec` that has failed.
         "shopt -s execfail".into(),
         format!(r#"exec {} run {} "$@""#, launcher(delivery), quote(plan_file)),
-        r#"echo "Starting without the launcher, since the agent's container has not started yet" >&2"#.into(),
+        format!(
+            r#"echo "Starting without the launcher, since the agent's container has not started yet{ERROR_MARK}" >&2"#
+        ),
     ]
 }
 
@@ -62,6 +69,7 @@ fn prepare(plan: &Plan) -> Vec<String> {
         let rest = r#""${JAVA_TOOL_OPTIONS:+ $JAVA_TOOL_OPTIONS}""#;
         lines.push(format!("export JAVA_TOOL_OPTIONS={}{rest}", quote(options)));
     }
+    lines.push(FIND_HADOOP.into());
     if let Some(entry) = &plan.trailing_class_path {
         let start = r#""${SPARK_DIST_CLASSPATH:+$SPARK_DIST_CLASSPATH:}""#;
         lines.push(format!("export SPARK_DIST_CLASSPATH={start}{}", quote(entry)));
@@ -99,6 +107,8 @@ fn run_driver(driver: &Driver) -> Vec<String> {
     }
     lines.push("set -e".into());
     lines.push(format!("cp {} {}", quote(&driver.mounted_guard), quote(&driver.guard_jar)));
+    let (ours, both) = (quote(&driver.mounted_settings), quote(&driver.properties_file));
+    lines.push(format!("{{ cat {IMAGES_DEFAULTS} 2>/dev/null || :; echo; echo; cat {ours}; }} >{both}"));
     for folder in &driver.files_dirs {
         lines.push(format!("cp -R {} .", quote(&format!("{folder}/..data/."))));
     }
@@ -125,22 +135,24 @@ fn run_driver(driver: &Driver) -> Vec<String> {
         lines.push(format!("export {}=${{digest%% *}}", variable::CONNECT_TOKEN));
     }
     lines.push("set +e".into());
-    if let Some(folder) = &driver.kept_dir {
-        let copy = format!("exec tee -p -a {}", quote(&format!("{folder}/output")));
-        lines.push(format!("exec > >({copy}); output_copier=$!"));
-        lines.push(format!("exec 2> >({copy} >&2); error_copier=$!"));
-    }
+    let kept =
+        driver.kept_dir.as_ref().map_or("/dev/null".into(), |folder| quote(&format!("{folder}/output")));
+    lines.push(format!("exec > >(exec tee -p -a {kept}); output_copier=$!"));
+    lines.push(format!("exec 2> >(tee -p -a {kept} | sed -u 's/$/{ERROR_MARK}/' >&2); error_copier=$!"));
     lines.push("trap 'kill $!' TERM".into());
-    lines.push(r#""${SPARK_HOME:-/opt/spark}/bin/spark-submit" "$@" &"#.into());
+    lines.push(match driver.stager_arguments {
+        0 => format!(r#"{SPARK_SUBMIT} "$@" &"#),
+        count => {
+            format!(r#"{SPARK_SUBMIT} "${{@:1:{count}}}" && exec {SPARK_SUBMIT} "${{@:{}}}" &"#, count + 1)
+        }
+    });
     // The first `wait` returns early after a signal, and the second has the job's own exit code either way.
     lines.push("wait $!".into());
     lines.push("trap '' TERM; wait $!; code=$?".into());
-    if driver.kept_dir.is_some() {
-        // The container's end would kill the copiers. A process that the job has left may keep their pipes open.
-        lines.push("exec >/dev/null 2>&1".into());
-        for copier in ["$output_copier", "$error_copier"] {
-            lines.push(format!("timeout 2 tail --pid {copier} --sleep-interval 0.02 --follow /dev/null"));
-        }
+    // The container's end would kill the copiers. A process that the job has left may keep their pipes open.
+    lines.push("exec >/dev/null 2>&1".into());
+    for copier in ["$output_copier", "$error_copier"] {
+        lines.push(format!("timeout 2 tail --pid {copier} --sleep-interval 0.02 --follow /dev/null"));
     }
     lines.push("exit $code".into());
     lines

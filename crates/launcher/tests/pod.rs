@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tidepool_launcher::failure::{Failure, Kind};
-use tidepool_launcher::plan::{Delivery, Driver, Plan};
+use tidepool_launcher::plan::{Delivery, Driver, ERROR_MARK, Plan};
 use tidepool_launcher::script::script;
 
 const LAUNCHER: &str = env!("CARGO_BIN_EXE_tidepool-launch");
@@ -44,7 +44,10 @@ impl Pod {
     fn driver(spark: &str) -> Self {
         let mut pod = Self::daemon(spark);
         fs::write(pod.path("mounted.jar"), "jar").unwrap();
+        fs::write(pod.path("mounted.conf"), "spark.a=ours\n").unwrap();
         pod.plan.driver = Some(Driver {
+            mounted_settings: pod.path("mounted.conf"),
+            properties_file: pod.path("work/spark.conf"),
             work_dir: pod.path("work"),
             termination_log: pod.path("termination-log"),
             mounted_guard: pod.path("mounted.jar"),
@@ -170,7 +173,11 @@ fn a_driver_gets_its_files_and_keeps_its_streams_apart_and_its_exit_code() {
         pod.driver_plan().files_dirs = vec![pod.path("files")];
         pod.driver_plan().local_main = Some("it's.py".into());
         let ended = pod.run(way);
-        assert_eq!((text(&ended.stdout), text(&ended.stderr)), ("jar main job.jar\n", "log\n"), "{way:?}");
+        assert_eq!(
+            (text(&ended.stdout), text(&ended.stderr)),
+            ("jar main job.jar\n", &*format!("log{ERROR_MARK}\n")),
+            "{way:?}"
+        );
         assert_eq!(ended.status.code(), Some(7), "{way:?}");
         assert_eq!(pod.read("kept/output").len(), "jar main job.jar\nlog\n".len(), "{way:?}");
         assert_eq!(pod.failure(), Failure::default(), "{way:?}");
@@ -196,6 +203,35 @@ fn our_settings_join_those_that_the_image_has() {
         ] {
             let ended = pod.command(way).envs(theirs.map(|name| (name, value))).output().unwrap();
             assert_eq!(text(&ended.stdout), format!("{expected}\n{digest_of_abc}\n"), "{way:?}");
+        }
+    }
+}
+
+#[test]
+fn the_images_defaults_and_its_hadoop_stay() {
+    for way in [Way::Launcher, Way::Plain] {
+        let pod = Pod::driver(r#"echo "$SPARK_DIST_CLASSPATH"; cat spark.conf"#);
+        write_program(pod.path("bin/hadoop").as_ref(), r#"echo "hadoop's $1""#);
+        fs::create_dir(pod.path("conf")).unwrap();
+        fs::write(pod.path("conf/spark-defaults.conf"), "spark.a image\nspark.b \\").unwrap();
+        let ended = pod.command(way).env("HADOOP_HOME", pod.root.path()).output().unwrap();
+        assert_eq!(
+            text(&ended.stdout),
+            "hadoop's classpath\nspark.a image\nspark.b \\\n\nspark.a=ours\n",
+            "{way:?}"
+        );
+        assert_eq!(text(&ended.stderr).contains("image's settings: spark.a "), way == Way::Launcher);
+    }
+}
+
+#[test]
+fn the_driver_starts_only_after_its_stager_has_succeeded() {
+    for way in [Way::Launcher, Way::Plain] {
+        for (stagers_code, printed) in [(0, "job.jar a\nb\n"), (3, "job.jar a\n")] {
+            let mut pod = Pod::driver(&format!(r#"echo "$*"; [ "$1" = b ] || exit {stagers_code}"#));
+            pod.driver_plan().stager_arguments = 2;
+            let ended = pod.command(way).args(["a", "b"]).output().unwrap();
+            assert_eq!((ended.status.code(), text(&ended.stdout)), (Some(stagers_code), printed), "{way:?}");
         }
     }
 }

@@ -7,7 +7,7 @@ use tidepool_e2e::command::run;
 use tidepool_e2e::{Chart, Namespace, SPARK_3, SPARK_4, example, helm, kubectl, wait};
 
 const SECRET: &str = "5ec2e7-f0r-the-te5t";
-const LATE_JIT: &str = "JAVA_TOOL_OPTIONS=-XX:Tier4InvocationThreshold=50000 ";
+const LATE_JIT: &str = " -XX:Tier4InvocationThreshold=50000 ";
 const TOTALS: &str = "Totals: [(0, 166666833333), (1, 166666166667), (2, 166666500000)]";
 
 #[tokio::test]

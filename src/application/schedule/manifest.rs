@@ -20,7 +20,8 @@ pub fn name_of_successor(parent: &Application, outdated: &str) -> String {
     format!("{}-r{}", parent.name_any(), &digest(outdated.into())[..7])
 }
 
-pub fn run(parent: &Application, name: &str) -> Application {
+/// `time` is what its driver is told that it runs for.
+pub fn run(parent: &Application, name: &str, time: Option<String>) -> Application {
     let parent_name = parent.name_any();
     let mut run = Application::new(name, spec(parent));
     let owner = drivers::owner(&parent_name, &parent.uid().unwrap_or_default());
@@ -32,6 +33,7 @@ pub fn run(parent: &Application, name: &str) -> Application {
     run.metadata.labels = Some(labels);
 
     run.annotations_mut().insert(names::REVISION.into(), revision(parent));
+    run.annotations_mut().extend(time.map(|time| (names::SCHEDULED_TIME.into(), time)));
     run
 }
 

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use tidepool_api::application::{Application, ApplicationStatus, Concurrency, Timetable};
 use tidepool_api::field::Invalid;
+use tidepool_api::names;
 use tidepool_api::reason::{Explanation, Reason};
 
 use super::manifest;
@@ -89,9 +91,10 @@ pub fn plan<'a>(parent: &Parent, runs: &'a [RunView]) -> Plan<'a> {
     let mut plan = Plan { expired: expired(parent, runs), ..Plan::default() };
     let Some(next_time) = parent.next_time() else { return plan };
 
-    let mut successors = runs.iter().filter_map(|run| parent.successor(run));
-    if let Some(name) = successors.find(|name| !parent.status.runs.contains(name)) {
-        plan.create = Some(NewRun { object: manifest::run(parent.object, &name), due: None });
+    let mut successors = runs.iter().filter_map(|run| Some((run, parent.successor(run)?)));
+    if let Some((outdated, name)) = successors.find(|(_, name)| !parent.status.runs.contains(name)) {
+        let time = outdated.object.annotations().get(names::SCHEDULED_TIME).cloned();
+        plan.create = Some(NewRun { object: manifest::run(parent.object, &name, time), due: None });
         return plan;
     }
 
@@ -114,7 +117,8 @@ pub fn plan<'a>(parent: &Parent, runs: &'a [RunView]) -> Plan<'a> {
     }
     // However many times were missed, they make one run.
     let name = manifest::name_for_time(parent.object, next_time);
-    plan.create = Some(NewRun { object: manifest::run(parent.object, &name), due: Some(next_time) });
+    let time = parent.timetable.ok().map(|timetable| timetable.show(next_time));
+    plan.create = Some(NewRun { object: manifest::run(parent.object, &name, time), due: Some(next_time) });
     plan
 }
 

@@ -107,7 +107,7 @@ pub fn report(parent: &Parent, runs: &[RunView], plan: &Plan, creation: &Creatio
         let conditions = Conditions { previous, generation: None, now: parent.now };
         status.conditions.push(conditions.make(OVERDUE, true, why.reason.name(), why.message.clone()));
     }
-    crate::application::exposed::warn(parent.object, parent.status, &mut status, parent.now);
+    crate::application::warnings::warn(parent.object, parent.status, &mut status, parent.now);
 
     let has_active_run = staying.iter().any(|run| run.end_time().is_none());
     let is_blocked = has_active_run && parent.concurrency == Concurrency::Forbid;

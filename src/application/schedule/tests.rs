@@ -37,7 +37,7 @@ fn edited() -> Value {
 
 /// A run that was made before any edit.
 fn run(name: &str, status: Value) -> RunView {
-    let object = manifest::run(&hourly(json!({})), name);
+    let object = manifest::run(&hourly(json!({})), name, None);
     RunView { object, status: typed(status), pod_name: POD.into(), pod: None }
 }
 
@@ -200,6 +200,23 @@ fn an_edit_makes_a_run_that_has_not_started_again_at_once() {
 }
 
 #[test]
+fn a_run_is_told_the_time_that_it_was_due_and_so_is_the_one_that_takes_its_place() {
+    let told = |schedule: &Schedule| {
+        schedule.runs[0].object.annotations()[tidepool_api::names::SCHEDULED_TIME].clone()
+    };
+    let mut schedule = Schedule::new(json!({}), Vec::new());
+    schedule.settle(2.2);
+    assert_eq!(told(&schedule), "1970-01-01T02:00:00+00:00");
+    schedule.object = hourly(edited());
+    schedule.runs[0].status = schedule.runs[0].ended_with(Reason::SpecChanged.because(""), time(2.3));
+    schedule.settle(2.3);
+    assert_eq!(
+        (&*schedule.runs[0].object.spec.main, &*told(&schedule)),
+        ("corrected.py", "1970-01-01T02:00:00+00:00")
+    );
+}
+
+#[test]
 fn only_an_edit_that_a_run_would_get_makes_it_again() {
     let mut changed_by_a_webhook = waiting("Queued");
     changed_by_a_webhook.object.spec.user = "someone".into();
@@ -345,7 +362,7 @@ fn a_run_has_its_parents_labels_but_none_by_which_a_tool_would_prune_it() {
         "applyset.kubernetes.io/part-of": "jobs",
         "tidepool.dev/schedule": "other",
     }));
-    let run = manifest::run(&parent, "a-1");
+    let run = manifest::run(&parent, "a-1", None);
     let expected = json!({"team": "a", "app.kubernetes.io/name": "etl", "overwhelm.sh/kept": "a", "tidepool.dev/schedule": "a"});
     assert_eq!(json!(run.labels()), expected);
 }

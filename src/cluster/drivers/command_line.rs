@@ -1,28 +1,31 @@
 //! spark-submit's arguments. The kubelet puts the values of the job's Secret into them, so the pod's spec shows none.
 
 use k8s_openapi::api::core::v1::EnvVar;
-use tidepool_api::application::ValidApplication;
-use tidepool_api::application::secret_reference::{self, Part};
+use tidepool_api::application::{ValidApplication, secret_reference};
 use tidepool_api::cluster::SecretRef;
 use tidepool_api::spark_conf::SparkConf;
-use tidepool_launcher::plan::CONF_FILE;
 use tidepool_launcher::plan::variable::SECRET_PREFIX;
 
+use super::staging::Staging;
 use crate::pods::{from_secret, redaction};
 
 #[derive(Default)]
 pub struct CommandLine {
+    /// The stager's, if that runs, and then the driver's.
     pub arguments: Vec<String>,
+    /// How many of them are the stager's.
+    pub for_stager: usize,
     /// One for each reference to the Secret.
     pub variables: Vec<EnvVar>,
 }
 
 impl CommandLine {
-    /// Takes the settings that refer to the Secret out of `conf`, since nothing would fill them in there.
-    pub fn new(application: &ValidApplication, conf: &mut SparkConf) -> Self {
+    /// Takes the settings that refer to the Secret out of `conf`, since nothing would fill them in there, and those that
+    /// the stager writes.
+    pub fn new(application: &ValidApplication, conf: &mut SparkConf, properties_file: &str) -> Self {
         let secret = application.secret.as_deref();
-        let mut line =
-            Self { arguments: vec!["--properties-file".into(), CONF_FILE.into()], ..Self::default() };
+        let staging = Staging::take_from(conf, &application.main, properties_file);
+        let mut settings = vec!["--properties-file".to_owned(), properties_file.into()];
         let referring: Vec<_> =
             conf.extract_if(.., |_, value| secret.is_some() && secret_reference::is_in(value)).collect();
         for (key, value) in referring {
@@ -34,31 +37,31 @@ impl CommandLine {
                     *pattern = redaction::with_any_key(pattern);
                 }
             }
-            line.push("--conf", None);
-            line.push(&format!("{key}={value}"), secret);
+            settings.extend(["--conf".into(), format!("{key}={value}")]);
         }
-        for word in application.options.iter().chain([&application.main]).chain(&application.arguments) {
-            line.push(word, secret);
+        let mut line = Self::default();
+        if !staging.arguments.is_empty() {
+            line.extend(settings.iter().chain(&staging.arguments), secret);
+            line.for_stager = line.arguments.len();
         }
+        let class = application.main_class.as_ref().map(|class| format!("--class={class}"));
+        line.extend(
+            settings.iter().chain(&class).chain([&staging.main]).chain(&application.arguments),
+            secret,
+        );
         line
     }
 
-    /// Kubernetes puts a variable's value in place of `$(NAME)`, and reads `$$` as `$`.
-    fn push(&mut self, word: &str, secret: Option<&str>) {
-        let Some(secret) = secret else { return self.arguments.push(word.replace('$', "$$")) };
-        let mut argument = String::new();
-        for part in secret_reference::parts(word) {
-            match part {
-                Part::Text(text) => argument += &text.replace('$', "$$"),
-                Part::Reference(key) => {
-                    let name = format!("{SECRET_PREFIX}{}", self.variables.len() + 1);
-                    argument += &format!("$({name})");
-                    self.variables
-                        .push(from_secret(&name, SecretRef { name: secret.into(), key: key.into() }));
-                }
-            }
+    fn extend<'a>(&mut self, words: impl Iterator<Item = &'a String>, secret: Option<&str>) {
+        for word in words {
+            let argument = secret_reference::for_kubelet(word, secret.is_some(), |key| {
+                let name = format!("{SECRET_PREFIX}{}", self.variables.len() + 1);
+                let reference = SecretRef { name: secret.unwrap_or_default().into(), key: key.into() };
+                self.variables.push(from_secret(&name, reference));
+                name
+            });
+            self.arguments.push(argument);
         }
-        self.arguments.push(argument);
     }
 }
 
@@ -77,12 +80,12 @@ mod tests {
             ..ValidApplication::default()
         };
         let mut conf = strings([("spark.a", "$${secret:db}"), ("spark.b", "${env.B}")]);
-        let line = CommandLine::new(&application, &mut conf);
+        let line = CommandLine::new(&application, &mut conf, "f");
         assert_eq!(line.arguments[2..], ["https://$${secret:login}@example.com/a.py", "$$(HOME)"]);
         assert_eq!((conf.len(), line.variables.len()), (2, 0));
 
         application.secret = Some("job".into());
-        let line = CommandLine::new(&application, &mut conf);
+        let line = CommandLine::new(&application, &mut conf, "f");
         let main = "https://$(TIDEPOOL_SECRET_2)@example.com/a.py";
         assert_eq!(line.arguments[2..], ["--conf", "spark.a=$$$(TIDEPOOL_SECRET_1)", main, "$$(HOME)"]);
         assert_eq!(

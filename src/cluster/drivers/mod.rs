@@ -15,6 +15,8 @@ mod line;
 mod overtaking;
 mod pod;
 mod running;
+mod sizes;
+mod staging;
 mod ticket;
 
 use std::collections::{BTreeMap, BTreeSet};

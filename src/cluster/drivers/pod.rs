@@ -9,11 +9,12 @@ use tidepool_api::names;
 use tidepool_api::spark_conf::{EXECUTOR_CORES, SparkConf, count};
 use tidepool_client::pods::driver_pod_name;
 use tidepool_client::pods::{Role, WORK_DIR};
-use tidepool_launcher::plan::Driver;
+use tidepool_launcher::plan::{CONF_FILE, Driver};
 use tidepool_scaling::autoscaler::packing::ExecutorRequest;
 use tidepool_wire::agent::PROFILE_VARIABLE;
 
 use super::command_line::CommandLine;
+use super::sizes;
 use crate::cluster::access::{CLIENT_CONFIG, client};
 use crate::cluster::desired::BuildContext;
 use crate::cluster::{history, labels};
@@ -23,7 +24,9 @@ use crate::pods::{
 };
 use crate::spark::driver::POD_SETTING;
 
-const LEAST_OVERHEAD_MIB: u32 = 384;
+const SCHEDULED_TIME: &str = "TIDEPOOL_SCHEDULED_TIME";
+/// Every one of a job's files can be run, as on YARN and in an executor's directory.
+const FILE_MODE: i32 = 0o755;
 const FILES_DIR: &str = "/etc/tidepool-files";
 const SECRET_FILES_DIR: &str = "/etc/tidepool-secret-files";
 
@@ -32,6 +35,7 @@ fn settings(context: &BuildContext, application: &ValidApplication) -> SparkConf
     let ivy = format!("{WORK_DIR}/.ivy");
     let mut settings = strings([("spark.app.name", &application.name), ("spark.jars.ivy", &ivy)]);
     settings.extend(client::settings(context, &application.conf));
+    sizes::limit_executors(&mut settings, &application.conf);
     let [initial, least] =
         ["initial", "min"].map(|which| format!("spark.dynamicAllocation.{which}Executors"));
     if context.cluster.speed_ups.first_executor && !settings.contains_key(&least) {
@@ -89,7 +93,8 @@ pub fn pod(context: &BuildContext, application: &ValidApplication, attempt: u32)
     if !application.user.is_empty() {
         pod.annotate(names::USER, &application.user);
     }
-    let pod = pod.into_pod(&application.template, "spec.driver.podTemplate")?;
+    let pod =
+        pod.into_pod(&application.template.over(&context.cluster.job_template), "spec.driver.podTemplate")?;
     Ok(labels::put_on(pod, context, Some(application)))
 }
 
@@ -115,16 +120,18 @@ pub fn begin(
     conf.extend(
         application.is_profiled.then(|| (format!("spark.executorEnv.{}", PROFILE_VARIABLE), "true".into())),
     );
+    if let Some(time) = &application.scheduled_time {
+        conf.insert(format!("spark.executorEnv.{SCHEDULED_TIME}"), time.clone());
+    }
     if context.image_and_auth.authenticates() {
         conf.insert(SECRET_SETTING.into(), IN_THE_ENVIRONMENT.into());
     }
     guard::load_in(&mut conf, role);
     let is_python = application.main.ends_with(".py");
-    let tenths = if is_python { 4 } else { 1 };
-    let overhead = conf.get("spark.driver.memoryOverhead").and_then(|size| spark_mebibytes(size));
-    let overhead = overhead.unwrap_or((heap / 10 * tenths).max(LEAST_OVERHEAD_MIB));
+    let overhead = sizes::driver_overhead_mib(&conf, &application.main, heap);
 
-    let command_line = CommandLine::new(application, &mut conf);
+    let properties_file = format!("{WORK_DIR}/.tidepool-spark.conf");
+    let command_line = CommandLine::new(application, &mut conf, &properties_file);
     let jvm = Jvm {
         role,
         image: application.image.as_ref().unwrap_or(&context.image_and_auth.image),
@@ -147,24 +154,35 @@ pub fn begin(
         termination_log: "/dev/termination-log".into(),
         local_main: local_path(&application.main).map(String::from),
         awaits_upload: application.awaits_upload,
+        mounted_settings: CONF_FILE.into(),
+        properties_file,
+        stager_arguments: command_line.for_stager,
         ..Default::default()
     };
     pod.mount_guard(CLIENT_CONFIG.name(&cluster.name), &mut driver, is_python);
     if application.is_profiled {
         pod.set(variable(PROFILE_VARIABLE, "true"));
     }
+    if let Some(time) = &application.scheduled_time {
+        pod.set(variable(SCHEDULED_TIME, time));
+    }
     pod.mount(WORK_DIR, empty_dir("work"));
+    pod.plan.add_to_class_path(WORK_DIR);
     if cluster.history.is_some() {
         pod.ship(cluster, context.keys(), Some(&application.name));
         driver.kept_dir = Some(KEPT_DIR.into());
     }
     context.speed_up(&mut pod, role);
     if let Some(name) = application.config_map.clone() {
-        pod.mount_read_only(FILES_DIR, config_map_volume("tidepool-files", name, &[]));
+        let mut volume = config_map_volume("tidepool-files", name, &[]);
+        volume.config_map.get_or_insert_default().default_mode = Some(FILE_MODE);
+        pod.mount_read_only(FILES_DIR, volume);
         driver.files_dirs.push(FILES_DIR.into());
     }
     if let Some(name) = &application.secret {
-        pod.mount_read_only(SECRET_FILES_DIR, secret_volume("tidepool-secret-files", name, &[]));
+        let mut volume = secret_volume("tidepool-secret-files", name, &[]);
+        volume.secret.get_or_insert_default().default_mode = Some(FILE_MODE);
+        pod.mount_read_only(SECRET_FILES_DIR, volume);
         driver.files_dirs.push(SECRET_FILES_DIR.into());
     }
     pod.plan.driver = Some(driver);

@@ -21,6 +21,9 @@ pub struct ProvenRevision {
     pub pod: Pod,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     spark_conf: BTreeMap<String, Value>,
+    /// The Cluster's, for a group.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pod_template: Value,
     agent: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     restarted_at: Option<String>,
@@ -48,6 +51,11 @@ impl ProvenRevision {
         let groups = groups.map(|(written, group)| (Pod::Group(written.clone()), &group.revision));
         let record = |(pod, revision): (Pod, &String)| Self {
             revision: revision.clone(),
+            pod_template: if matches!(pod, Pod::Group(_)) {
+                object.spec.pod_template.clone()
+            } else {
+                Value::Null
+            },
             pod,
             spark_conf: object.spec.spark_conf.clone(),
             agent: object.spec.agent.enabled,
@@ -91,6 +99,7 @@ impl ProvenRevision {
         let mut object = object.clone();
         let spec = &mut object.spec;
         spec.spark_conf = self.spark_conf.clone();
+        spec.pod_template = self.pod_template.clone();
         spec.agent.enabled = self.agent;
         match self.pod.clone() {
             Pod::Group(group) => spec.worker_groups = vec![group],

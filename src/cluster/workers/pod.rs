@@ -96,6 +96,8 @@ pub fn pod(
     pod.spec.restart_policy = Some("Never".into());
     pod.plan.late_start_hold_seconds = Some(LATE_START_HOLD.as_secs());
     pod.set(from_field(variable::START_BY, &format!("metadata.annotations['{}']", names::START_BY)));
+    // An executor inherits this, and runs in the directory that has its job's files.
+    pod.plan.add_to_class_path(".");
     pod.add_scratch(&cluster.spark_conf, &group.template);
     if cluster.history.is_some() {
         pod.ship(cluster, context.keys(), None);

@@ -5,7 +5,9 @@
 
 mod cron;
 mod definition;
+pub mod kubernetes_settings;
 pub mod secret_reference;
+pub mod settings;
 mod status;
 mod valid;
 
@@ -88,7 +90,7 @@ pub struct ApplicationSpec {
     /// As `--packages`: Maven coordinates.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,
-    /// Spark settings, over the cluster's client settings.
+    /// Spark settings, over the cluster's client settings. Those of Spark's own Kubernetes mode for the driver's pod work.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "scalars::settings")]
     pub spark_conf: BTreeMap<String, Value>,
@@ -177,14 +179,14 @@ pub struct Driver {
     /// Cores that it requests.
     #[schemars(range(min = 1, max = 1024))]
     pub cores: u32,
-    /// Its heap. The pod requests `spark.driver.memoryOverhead` on top: by default a tenth, or for Python 40%,
-    /// and at least 384Mi.
+    /// Its heap. The pod requests `spark.driver.memoryOverhead` on top: by default a tenth, or for Python and R
+    /// 40%, and at least 384Mi. Spark's settings for that share and that least amount count too.
     #[schemars(schema_with = "scalars::size")]
     pub memory: String,
     /// Defaults to the image that the cluster runs now. It needs the same version of Spark.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub image: String,
-    /// A PodTemplateSpec, merged over ours. Lists merge by name, and our container is `spark`.
+    /// A PodTemplateSpec, merged over ours and the Cluster's. Lists merge by name, and our container is `spark`.
     #[serde(skip_serializing_if = "Value::is_null")]
     #[schemars(schema_with = "scalars::unchecked_object")]
     pub pod_template: Value,
@@ -199,7 +201,7 @@ impl Default for Driver {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Schedule {
-    /// Five fields as in a crontab, or a word such as `@daily`.
+    /// Five fields as in a crontab, a word such as `@daily`, or an interval such as `@every 15m`.
     #[schemars(length(min = 1, max = 200))]
     pub cron: String,
     /// A name from the IANA database.

@@ -2,29 +2,28 @@
 
 const OPENING: &str = "${secret:";
 
-#[derive(Debug, PartialEq)]
-pub enum Part<'a> {
-    Text(&'a str),
-    /// A key of the Secret.
-    Reference(&'a str),
-}
-
 pub fn to(key: &str) -> String {
     format!("{OPENING}{key}}}")
 }
 
-pub fn parts(mut text: &str) -> Vec<Part<'_>> {
-    let mut parts = Vec::new();
-    while let Some((before, rest)) = text.split_once(OPENING)
-        && let Some((key, after)) = rest.split_once('}')
-    {
-        parts.extend([Part::Text(before), Part::Reference(key)]);
-        text = after;
-    }
-    parts.push(Part::Text(text));
-    parts
+pub fn is_in(text: &str) -> bool {
+    first(text).is_some()
 }
 
-pub fn is_in(text: &str) -> bool {
-    parts(text).len() > 1
+/// `text` for a container's argument or variable, where Kubernetes puts a variable's value in place of `$(NAME)`, and
+/// reads `$$` as `$`. `variable` names one that has the value of a key. Without a Secret, a reference is only text.
+pub fn for_kubelet(mut text: &str, has_secret: bool, mut variable: impl FnMut(&str) -> String) -> String {
+    let mut written = String::new();
+    while let Some((before, key, after)) = first(text).filter(|_| has_secret) {
+        written += &format!("{}$({})", before.replace('$', "$$"), variable(key));
+        text = after;
+    }
+    written + &text.replace('$', "$$")
+}
+
+/// What comes before the first reference, its key, and what follows it.
+fn first(text: &str) -> Option<(&str, &str, &str)> {
+    let (before, rest) = text.split_once(OPENING)?;
+    let (key, after) = rest.split_once('}')?;
+    Some((before, key, after))
 }

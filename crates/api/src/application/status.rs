@@ -65,7 +65,8 @@ pub struct ApplicationStatus {
     pub runs: Vec<String>,
     /// `Complete` and `Failed`, as on a batch Job. While it runs, `HoldsNode` says that a node waits for it, and
     /// `EditPending` that its driver started before an edit. `Overdue` says that a schedule's run is due and has not
-    /// been made, `TtlIgnored` that `ttl` has no effect, and `SecretExposed` that a setting looks like a password.
+    /// been made, `TtlIgnored` that `ttl` has no effect, `SettingsIgnored` that some of `sparkConf` has none, and
+    /// `SecretExposed` that a setting looks like a password.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -3,10 +3,11 @@
 use kube::ResourceExt;
 
 use super::Application;
+use super::settings::{JARS, PACKAGES, PY_FILES, Settings};
 use crate::field::{Invalid, mebibytes};
 use crate::labels::{self, Labels};
 use crate::names;
-use crate::spark_conf::{self, SparkConf};
+use crate::spark_conf::SparkConf;
 use crate::template::Template;
 
 #[derive(Clone, Debug, Default)]
@@ -16,9 +17,10 @@ pub struct ValidApplication {
     pub generation: i64,
     /// The Application with a schedule that it is a run of.
     pub schedule: Option<String>,
+    /// The time that it is the run for, in RFC 3339.
+    pub scheduled_time: Option<String>,
     pub main: String,
-    /// What spark-submit is given before the program, and after it.
-    pub options: Vec<String>,
+    pub main_class: Option<String>,
     pub arguments: Vec<String>,
     pub config_map: Option<String>,
     pub secret: Option<String>,
@@ -26,6 +28,7 @@ pub struct ValidApplication {
     pub is_profiled: bool,
     pub user: String,
     pub pod_labels: Labels,
+    /// With the lists of the spec, as Spark's own settings.
     pub conf: SparkConf,
     pub cores: u32,
     pub memory_mib: u32,
@@ -47,14 +50,12 @@ impl TryFrom<&Application> for ValidApplication {
                 "has a NUL, which no program can be given",
             ));
         }
-        let mut options = Vec::new();
-        if !spec.main_class.is_empty() {
-            options.push(format!("--class={}", spec.main_class));
-        }
-        for (field, option, list) in [
-            ("pyFiles", "--py-files", &spec.py_files),
-            ("jars", "--jars", &spec.jars),
-            ("packages", "--packages", &spec.packages),
+        let secret = spec.files.as_ref().and_then(|files| files.secret.clone());
+        let Settings { mut conf, pod, .. } = Settings::sort(&spec.spark_conf, secret.as_deref())?;
+        for (field, key, list) in [
+            ("pyFiles", PY_FILES, &spec.py_files),
+            ("jars", JARS, &spec.jars),
+            ("packages", PACKAGES, &spec.packages),
         ] {
             if let Some(at) = list.iter().position(|item| item.contains(',') || item.trim().is_empty()) {
                 return Err(Invalid::new(
@@ -63,29 +64,31 @@ impl TryFrom<&Application> for ValidApplication {
                 ));
             }
             if !list.is_empty() {
-                options.push(format!("{option}={}", list.join(",")));
+                conf.insert(key.into(), list.join(","));
             }
         }
+        let template = Template::check("spec.driver.podTemplate", &spec.driver.pod_template)?;
         Ok(Self {
             name: object.name_any(),
             uid: object.uid().unwrap_or_default(),
             generation: object.metadata.generation.unwrap_or_default(),
             schedule: object.labels().get(names::SCHEDULE).cloned(),
+            scheduled_time: object.annotations().get(names::SCHEDULED_TIME).cloned(),
             main: spec.main.clone(),
-            options,
+            main_class: Some(spec.main_class.clone()).filter(|class| !class.is_empty()),
             arguments: spec.arguments.clone(),
             config_map: spec.files.as_ref().and_then(|files| files.config_map.clone()),
-            secret: spec.files.as_ref().and_then(|files| files.secret.clone()),
+            secret,
             awaits_upload: object.annotations().contains_key(names::UPLOAD),
             is_profiled: spec.profile == Some(true),
             user: spec.user.clone(),
             pod_labels: labels::check(&spec.pod_labels)?,
-            conf: spark_conf::for_application("spec.sparkConf", &spec.spark_conf)?,
+            conf,
             cores: spec.driver.cores.max(1),
             // Spark refuses a heap under 450 MiB, of which the JVM keeps a little for itself.
             memory_mib: mebibytes("spec.driver.memory", &spec.driver.memory, 480)?,
-            image: Some(spec.driver.image.clone()).filter(|image| !image.is_empty()),
-            template: Template::check("spec.driver.podTemplate", &spec.driver.pod_template)?,
+            image: Some(spec.driver.image.clone()).filter(|image| !image.is_empty()).or(pod.image.clone()),
+            template: Template::check("spec.sparkConf", &pod.template())?.over(&template),
         })
     }
 }
@@ -121,14 +124,9 @@ mod tests {
         let conf = |key: &str| (json!({"sparkConf": {key: "x"}}), format!("spec.sparkConf[{key}]"));
         for (spec, field) in [
             conf("spark.master"),
-            conf("spark.driver.host"),
-            conf("spark.driver.port"),
-            conf("spark.authenticate"),
-            conf("spark.authenticate.secret"),
-            conf("spark.submit.deployMode"),
             conf("spark.driver.memory"),
             conf("spark.executor.memory"),
-            conf("spark.kubernetes.namespace"),
+            conf("spark.driver.memoryOverheadFactor"),
             (json!({"main": "--version"}), "spec.main".into()),
             (json!({"jars": ["a.jar", "b.jar,c.jar"]}), "spec.jars[1]".into()),
             (json!({"arguments": ["a\0"]}), "spec.arguments[0]".into()),

@@ -87,7 +87,8 @@ impl ValidConnect {
             .transpose()?
             .map(|reference| reference.name);
         let memory_mib = mebibytes("spec.connect.memory", &written.memory, 480)?;
-        let template = Template::check("spec.connect.podTemplate", &written.pod_template)?;
+        let template =
+            Template::check("spec.connect.podTemplate", &written.pod_template)?.over(&cluster.job_template);
         let theirs = spark_conf::for_connect("spec.connect.sparkConf", &written.spark_conf)?;
         let revision = digest(json!([
             idle_timeout.as_secs(),
@@ -115,7 +116,7 @@ impl ValidConnect {
             name: names::server(&cluster.name),
             generation: cluster.generation,
             main: "spark-internal".into(),
-            options: vec![format!("--class={}", names::SERVER_CLASS)],
+            main_class: Some(names::SERVER_CLASS.into()),
             conf,
             cores: 1,
             memory_mib,

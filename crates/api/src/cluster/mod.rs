@@ -99,6 +99,11 @@ pub struct ClusterSpec {
     #[serde(default = "default_drain_timeout")]
     #[schemars(schema_with = "scalars::duration")]
     pub drain_timeout: String,
+    /// A PodTemplateSpec for every pod that runs a job's code: workers, drivers and the Connect server. Each one's own
+    /// template goes over it. Our container is `spark`.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    #[schemars(schema_with = "scalars::unchecked_object")]
+    pub pod_template: Value,
     /// The master's pod.
     #[serde(default)]
     pub master: Master,

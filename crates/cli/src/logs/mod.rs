@@ -184,8 +184,8 @@ impl Source {
     }
 }
 
-fn print_drivers_line(bytes: &[u8]) -> Result<ControlFlow<()>> {
-    print(&format!("[driver] {}", output::line(String::from_utf8_lossy(bytes).trim_end_matches('\n'))))
+fn print_drivers_line(line: application::Line) -> Result<ControlFlow<()>> {
+    print(&format!("[driver] {}", output::line(String::from_utf8_lossy(line.text).trim_end_matches('\n'))))
 }
 
 fn prefixed(output: &Output) -> String {

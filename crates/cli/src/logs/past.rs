@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::LogParams;
 use tidepool_api::names;
+use tidepool_launcher::plan::ERROR_MARK;
 use tidepool_wire::secrets::hide_in_log;
 use tidepool_wire::{Id, runs};
 
@@ -29,7 +30,7 @@ enum PodLog {
 /// `archived` is the archive's first line, whose secrets are hidden.
 fn compare(start_of_log: &str, archived: Option<&str>) -> PodLog {
     let Some(archived) = archived else { return PodLog::OnlyCopy };
-    let is_archived = |line: &str| hide_in_log(line) == archived;
+    let is_archived = |line: &str| hide_in_log(line.trim_end_matches(ERROR_MARK)) == archived;
     if start_of_log.lines().any(is_archived) { PodLog::Whole } else { PodLog::EndOnly }
 }
 

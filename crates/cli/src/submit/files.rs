@@ -1,59 +1,173 @@
 //! The submitter's own files. They reach the driver's working directory in a Secret, or are copied into its pod.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
-use kube::api::AttachParams;
-use tidepool_api::names;
-use tidepool_client::pods::WORK_DIR;
-use tidepool_client::refusal::is_network_failure;
-use tidepool_launcher::plan::UPLOADED_FILE;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+use tidepool_api::application::settings::{ARCHIVES, FILE_LISTS};
+use tidepool_api::spark_conf::{SparkConf, items};
 
 /// Kubernetes takes 1 MiB.
 const SECRET_BYTES: u64 = 900 << 10;
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const PATTERN_SIGNS: [char; 3] = ['*', '?', '['];
 
-#[derive(Debug, thiserror::Error)]
-#[error("the connection broke")]
-struct ConnectionBroke;
+/// By the name that the driver sees.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Files(pub BTreeMap<String, LocalFile>);
 
-/// By the name that the driver sees: where it is, and its size.
-#[derive(Default)]
-pub struct Files(BTreeMap<String, (PathBuf, u64)>);
+#[derive(Deserialize, PartialEq, Serialize)]
+pub struct LocalFile {
+    pub path: PathBuf,
+    pub size: u64,
+    modified: SystemTime,
+}
 
-impl Files {
-    /// Takes a local file along. Returns what the driver is to call it, or a URL as it is.
-    pub fn add(&mut self, written: &str) -> Result<String> {
-        let path = written.strip_prefix("file://").or(written.strip_prefix("file:")).unwrap_or(written);
-        if path.contains(":/") {
-            return Ok(written.into());
-        }
-        let (path, alias) =
-            path.split_at(path.rfind('#').filter(|_| !Path::new(path).exists()).unwrap_or(path.len()));
-        let metadata = std::fs::File::open(path).and_then(|file| file.metadata());
-        let metadata = metadata.with_context(|| {
-            format!("cannot read {path:?} (for a file in the image, write local:///PATH)")
-        })?;
-        ensure!(metadata.is_file(), "{path:?} is not a file: put a directory in a zip archive");
-        let name = path.rsplit('/').next().unwrap_or(path);
-        let place = std::fs::canonicalize(path)?;
-        let (known, _) = self.0.entry(name.into()).or_insert((place.clone(), metadata.len()));
-        ensure!(*known == place, "{path:?} and {known:?} would both be {name:?} to the driver: rename one");
-        Ok(format!("{name}{alias}"))
+impl LocalFile {
+    /// Opening a pipe could wait for ever, so this looks first.
+    pub fn at(path: &Path) -> Result<Self> {
+        let metadata = fs::metadata(path).with_context(|| format!("cannot read {path:?}"))?;
+        ensure!(!metadata.is_dir(), "{path:?} is a folder, and not a file: put it into a zip archive");
+        ensure!(
+            metadata.is_file(),
+            "{path:?} is a pipe or a device, which can be read only once: save it to a file"
+        );
+        fs::File::open(path).with_context(|| format!("cannot read {path:?}"))?;
+        Ok(Self { path: fs::canonicalize(path)?, size: metadata.len(), modified: metadata.modified()? })
     }
 
+    pub fn check_unchanged(&self) -> Result<()> {
+        ensure!(Self::at(&self.path)? == *self, "{:?} has changed since it was submitted", self.path);
+        Ok(())
+    }
+}
+
+/// Gathers the files that a command line names.
+#[derive(Default)]
+pub struct Collector {
+    pub files: Files,
+    /// Where each entry of the driver's directory comes from, also those that the driver fetches or unpacks.
+    origins: BTreeMap<String, String>,
+}
+
+impl Collector {
+    /// Returns what the driver is to call the program.
+    pub fn add_program(&mut self, written: &str) -> Result<String> {
+        match local_path(written).filter(|_| written != "spark-internal") {
+            Some(path) => self.take(Path::new(&path), None),
+            None => Ok(written.into()),
+        }
+    }
+
+    /// Takes the local files of each list along, and writes the driver's names for them in their place.
+    pub fn add_lists(&mut self, conf: &mut SparkConf) -> Result<()> {
+        for (key, _) in FILE_LISTS {
+            let mut list = Vec::new();
+            for item in items(&conf.remove(key).unwrap_or_default()) {
+                list.extend(self.add(item, key == ARCHIVES)?);
+            }
+            if !list.is_empty() {
+                conf.insert(key.into(), list.join(","));
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, written: &str, is_archive: bool) -> Result<Vec<String>> {
+        let (address, alias) = match written.rsplit_once('#').filter(|_| !Path::new(written).exists()) {
+            Some((address, alias)) => (address, Some(alias)),
+            None => (written, None),
+        };
+        let is_name = |alias: &str| !alias.contains('/') && !["", ".", ".."].contains(&alias);
+        ensure!(
+            alias.is_none_or(is_name),
+            "what follows the # in {:?} must be a name, and not a path",
+            shown(written)
+        );
+        let Some(path) = local_path(address) else {
+            let path = address.split('?').next().unwrap_or_default();
+            let name = alias.or(path.rsplit('/').next()).unwrap_or_default();
+            if !name.contains(PATTERN_SIGNS) {
+                self.claim(name, &shown(address))?;
+            }
+            return Ok(vec![written.into()]);
+        };
+        let mut entries = Vec::new();
+        for path in matches(&path)? {
+            entries.push(match alias {
+                Some(alias) if is_archive => {
+                    self.claim(alias, &format!("what is in {}", path.display()))?;
+                    format!("{}#{alias}", self.take(&path, None)?)
+                }
+                _ => self.take(&path, alias)?,
+            });
+        }
+        Ok(entries)
+    }
+
+    fn take(&mut self, path: &Path, alias: Option<&str>) -> Result<String> {
+        ensure!(
+            path.exists(),
+            "cannot read {path:?}: there is no such file. For one in the image, write local:///PATH"
+        );
+        let file = LocalFile::at(path)?;
+        let name = alias.or(path.file_name().and_then(|name| name.to_str()));
+        let name = name.with_context(|| format!("the name of {path:?} is not UTF-8: rename it"))?;
+        self.claim(name, &file.path.to_string_lossy())?;
+        self.files.0.insert(name.into(), file);
+        Ok(name.into())
+    }
+
+    fn claim(&mut self, name: &str, origin: &str) -> Result<()> {
+        let known = self.origins.entry(name.into()).or_insert(origin.into());
+        ensure!(
+            known == origin,
+            "{origin:?} and {known:?} would both be {name:?} to the driver: rename one, or write FILE#NAME"
+        );
+        Ok(())
+    }
+}
+
+/// `None` for a URL, or a file in the image.
+fn local_path(written: &str) -> Option<String> {
+    match written.strip_prefix("file://").or(written.strip_prefix("file:")) {
+        Some(path) if Path::new(path).exists() => Some(path.into()),
+        Some(path) => Some(percent_decode_str(path).decode_utf8_lossy().into()),
+        None => (!written.contains(":/")).then(|| written.into()),
+    }
+}
+
+/// A scheduler has no shell that would expand a pattern.
+fn matches(path: &str) -> Result<Vec<PathBuf>> {
+    if !path.contains(PATTERN_SIGNS) || Path::new(path).exists() {
+        return Ok(vec![path.into()]);
+    }
+    let found = glob::glob(path).with_context(|| format!("{path:?} is neither a file nor a pattern"))?;
+    let found: Vec<_> = found.collect::<Result<_, _>>()?;
+    if found.is_empty() {
+        bail!("no file matches {path:?}. For files in the image, write local:///PATTERN");
+    }
+    Ok(found)
+}
+
+/// Without its login and its signature.
+fn shown(address: &str) -> String {
+    let mut bytes = address.as_bytes().to_vec();
+    tidepool_common::secrets::mask_urls(&mut bytes);
+    String::from_utf8_lossy(&bytes).into()
+}
+
+impl Files {
     pub fn need_upload(&self) -> bool {
         let is_key = |name: &String| {
             !name.starts_with("..")
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
         };
-        self.0.values().map(|(_, size)| size).sum::<u64>() > SECRET_BYTES || !self.0.keys().all(is_key)
+        self.0.values().map(|file| file.size).sum::<u64>() > SECRET_BYTES || !self.0.keys().all(is_key)
     }
 
     /// For the job's Secret. It is empty if they do not fit one.
@@ -61,61 +175,6 @@ impl Files {
         if self.need_upload() {
             return Ok(BTreeMap::new());
         }
-        self.0.iter().map(|(name, (path, _))| Ok((name.clone(), ByteString(std::fs::read(path)?)))).collect()
+        self.0.iter().map(|(name, file)| Ok((name.clone(), ByteString(fs::read(&file.path)?)))).collect()
     }
-
-    /// Copies them into a driver's pod, and lets it start. While the network fails, it keeps trying.
-    pub async fn upload(&self, pods: &Api<Pod>, pod: &str) -> Result<()> {
-        for (name, (path, size)) in &self.0 {
-            let copy = async || {
-                let file = tokio::fs::File::open(path).await?;
-                ensure!(file.metadata().await?.len() == *size, "{path:?} has changed since it was submitted");
-                write(pods, pod, name, file, *size).await
-            };
-            through_outages(copy).await.with_context(|| format!("cannot copy {name:?} to {pod}"))?;
-        }
-        // Only this is repeated if its reply is lost, since the driver may be reading the files by then.
-        through_outages(async || write(pods, pod, UPLOADED_FILE, tokio::io::empty(), 0).await).await
-    }
-}
-
-async fn through_outages(copy: impl AsyncFn() -> Result<()>) -> Result<()> {
-    loop {
-        match copy().await {
-            Err(error) if error.is::<ConnectionBroke>() || is_network_failure(&error) => {
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-            copied => return copied,
-        }
-    }
-}
-
-/// It counts bytes, since not every API server can pass on the end of the input.
-async fn write(
-    pods: &Api<Pod>,
-    pod: &str,
-    name: &str,
-    content: impl AsyncRead + Unpin,
-    size: u64,
-) -> Result<()> {
-    let script = r#"head -c "$2" >"$1"; test "$(stat -c %s "$1")" = "$2""#;
-    let command =
-        ["sh", "-ec", script, "sh", &format!("{WORK_DIR}/{name}"), &size.to_string()].map(String::from);
-    let params = AttachParams::default()
-        .container(names::CONTAINER)
-        .stdin(true)
-        .stdout(false)
-        .max_stdin_buf_size(1 << 20);
-    let mut process =
-        pods.exec(pod, command, &params).await.context("it needs `get` and `create` on pods/exec")?;
-    let mut input = process.stdin().context("no input")?;
-    let mut errors = process.stderr().context("no output")?;
-    let status = process.take_status();
-    let mut content = content.take(size);
-    let mut complaint = String::new();
-    let (copied, _) =
-        tokio::join!(tokio::io::copy(&mut content, &mut input), errors.read_to_string(&mut complaint));
-    let status = status.context("no status")?.await.ok_or(ConnectionBroke)?;
-    ensure!(status.status.as_deref() == Some("Success"), "{complaint}{}", status.message.unwrap_or_default());
-    Ok(copied.map(drop)?)
 }

@@ -1,10 +1,11 @@
 //! spark-submit's flags, and the Spark settings that they amount to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use tidepool_api::spark_conf::SparkConf;
 
+use super::files::LocalFile;
 use crate::flags::spark_memory;
 
 /// Where they are not explained, they mean what they mean to spark-submit.
@@ -21,7 +22,7 @@ pub struct Flags {
     #[arg(long)]
     pub class: Option<String>,
     /// The Application is named after it
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     name: Option<String>,
     /// A Spark setting
     #[arg(short, long, value_name = "KEY=VALUE")]
@@ -29,6 +30,9 @@ pub struct Flags {
     /// Spark settings, in UTF-8
     #[arg(long, value_name = "FILE")]
     properties_file: Option<PathBuf>,
+    /// Further settings, over those
+    #[arg(long, value_name = "FILE")]
+    extra_properties_file: Vec<PathBuf>,
     #[arg(long)]
     jars: Option<String>,
     #[arg(long)]
@@ -53,10 +57,13 @@ pub struct Flags {
     driver_library_path: Option<String>,
     #[arg(long)]
     driver_class_path: Option<String>,
+    #[arg(long, hide = true)]
+    driver_default_class_path: Option<String>,
     #[arg(long)]
     executor_cores: Option<String>,
     #[arg(long, value_name = "SIZE", value_parser = spark_memory)]
     executor_memory: Option<String>,
+    /// The most executors that it gets
     #[arg(long)]
     num_executors: Option<String>,
     #[arg(long)]
@@ -67,52 +74,64 @@ pub struct Flags {
     /// Print the Application too
     #[arg(short, long)]
     pub verbose: bool,
-    #[arg(long, hide = true)]
+    /// Read this machine's spark-defaults.conf first, from SPARK_CONF_DIR or SPARK_HOME
+    #[arg(long)]
     load_spark_defaults: bool,
     /// Start the driver again after any end, as `restart: Always` does
     #[arg(long, conflicts_with = "retries")]
     pub supervise: bool,
-    #[arg(long, hide = true, aliases = ["principal", "proxy-user"])]
+    #[arg(long, hide = true, alias = "principal")]
     keytab: Option<String>,
-    #[arg(long, hide = true, alias = "status")]
+    #[arg(long, hide = true)]
+    proxy_user: Option<String>,
+    #[arg(long, hide = true)]
     kill: Option<String>,
     #[arg(long, hide = true)]
+    status: Option<String>,
+    #[arg(long, hide = true)]
     remote: Option<String>,
+    #[arg(long, hide = true)]
+    usage_error: bool,
 }
 
 impl Flags {
-    /// A flag goes before `--conf`, and that before the file.
-    pub fn settings(&self) -> Result<SparkConf> {
+    pub fn refuse_unsupported(&self) -> Result<()> {
         let refusals = [
             (
                 self.keytab.is_some(),
-                "--keytab, --principal and --proxy-user are not supported: mount the keytab \
-              from a Secret in an Application's spec.driver.podTemplate, and set spark.kerberos.* there",
+                "--keytab and --principal are not supported, since a standalone cluster has no Kerberos: instead, mount \
+                 the keytab from a Secret with the Cluster's spec.podTemplate, and log in from the job",
             ),
             (
-                self.kill.is_some(),
-                "--kill and --status are not supported: use `kubectl delete tpa` and `tidepool status`",
+                self.proxy_user.is_some(),
+                "--proxy-user is not supported: instead, name Hadoop's user with --conf \
+                 spark.kubernetes.driverEnv.HADOOP_USER_NAME=NAME, or say whose job it is with --user",
             ),
+            (self.kill.is_some(), "--kill is not supported: use `tidepool cancel NAME` instead"),
+            (self.status.is_some(), "--status is not supported: use `tidepool status NAME` instead"),
             (
                 self.remote.is_some(),
-                "--remote is not supported: run the program itself, since it is only a client",
+                "--remote is not supported: instead, run the program itself with SPARK_REMOTE, since it is only a client",
             ),
+            (self.usage_error, "--usage-error is for Spark's own scripts: use --help instead"),
         ];
-        if let Some((_, refusal)) = refusals.into_iter().find(|(is_given, _)| *is_given) {
-            bail!(refusal);
+        match refusals.into_iter().find(|(is_given, _)| *is_given) {
+            Some((_, refusal)) => bail!(refusal),
+            None => Ok(()),
         }
+    }
+
+    /// A flag goes before `--conf`, and that before the files.
+    pub fn settings(&self) -> Result<SparkConf> {
         let mut settings = SparkConf::new();
+        if let Some(path) = defaults_file().filter(|_| self.load_spark_defaults) {
+            read_into(&mut settings, &path).context("--load-spark-defaults")?;
+        }
         if let Some(path) = &self.properties_file {
-            let mut keep = |key: String, value: String| {
-                if key.starts_with("spark.") {
-                    settings.insert(key, value.trim().to_owned());
-                }
-            };
-            let read = std::fs::File::open(path).map_err(anyhow::Error::from).and_then(|file| {
-                Ok(java_properties::PropertiesIter::new_with_encoding(file, encoding_rs::UTF_8)
-                    .read_into(&mut keep)?)
-            });
-            read.with_context(|| format!("cannot read --properties-file {}", path.display()))?;
+            read_into(&mut settings, path).context("--properties-file")?;
+        }
+        for path in &self.extra_properties_file {
+            read_into(&mut settings, path).context("--extra-properties-file")?;
         }
         for setting in &self.conf {
             let (key, value) = setting
@@ -135,6 +154,8 @@ impl Flags {
             ("spark.driver.extraJavaOptions", &self.driver_java_options),
             ("spark.driver.extraLibraryPath", &self.driver_library_path),
             ("spark.driver.extraClassPath", &self.driver_class_path),
+            ("spark.driver.defaultExtraClassPath", &self.driver_default_class_path),
+            ("spark.yarn.queue", &self.queue),
             ("spark.executor.cores", &self.executor_cores),
             ("spark.executor.memory", &self.executor_memory),
             ("spark.executor.instances", &self.num_executors),
@@ -144,4 +165,17 @@ impl Flags {
         settings.remove("spark.submit.deployMode");
         Ok(settings)
     }
+}
+
+fn defaults_file() -> Option<PathBuf> {
+    let folder = |name: &str| std::env::var_os(name).map(PathBuf::from);
+    let conf = folder("SPARK_CONF_DIR").or_else(|| Some(folder("SPARK_HOME")?.join("conf")))?;
+    Some(conf.join("spark-defaults.conf")).filter(|file| file.exists())
+}
+
+fn read_into(settings: &mut SparkConf, path: &Path) -> Result<()> {
+    let file = std::fs::File::open(LocalFile::at(path)?.path)?;
+    java_properties::PropertiesIter::new_with_encoding(file, encoding_rs::UTF_8)
+        .read_into(|key, value| _ = settings.insert(key, value.trim().to_owned()))
+        .with_context(|| format!("cannot read {path:?}"))
 }

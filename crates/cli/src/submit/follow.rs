@@ -3,6 +3,8 @@
 //! Each of those goes on by itself, so that output which nobody reads holds up none of the others.
 
 use std::convert::Infallible;
+use std::io::Write;
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -25,7 +27,8 @@ use tokio::time::{sleep, timeout};
 
 use super::files::Files;
 use super::messages::Messages;
-use crate::application::{driver_output, summary};
+use super::upload::upload;
+use crate::application::{Line, driver_output, summary};
 use crate::output::print_bytes;
 
 /// A connection that was open while the machine slept or changed its network stays silent, and is never closed. So one
@@ -234,7 +237,7 @@ impl Follower<'_> {
     async fn upload(&self, attempt: u32) -> Result<bool, Failure> {
         let pods = Api::<Pod>::default_namespaced(self.upload_client.clone());
         let uploading = async {
-            let uploaded = self.files.upload(&pods, &self.pod_name(attempt)).await;
+            let uploaded = upload(self.files, &pods, &self.pod_name(attempt)).await;
             if uploaded.is_err() {
                 // The driver may have been evicted, and then another follows.
                 sleep(REPORT_TIME).await;
@@ -273,9 +276,14 @@ impl Follower<'_> {
 /// Says `false` if it gave up on a log that does not end although its attempt has, as on a node that was lost.
 async fn print_log(pods: &Api<Pod>, pod: &str, attempt_ended: impl Future<Output = ()>) -> bool {
     let progress = Notify::new();
-    let print = |line: &[u8]| {
+    let print = |line: Line| {
         progress.notify_one();
-        print_bytes(line)
+        if !line.is_error {
+            return print_bytes(line.text);
+        }
+        // The output goes on when nobody reads the log any more.
+        _ = std::io::stderr().write_all(line.text);
+        Ok(ControlFlow::Continue(()))
     };
     tokio::select! {
         () = driver_output(pods, pod, true, None, print) => true,

@@ -3,18 +3,28 @@
 mod files;
 mod flags;
 mod follow;
+mod for_git;
 mod manifest;
 mod messages;
+mod paths;
+mod pod_template;
 mod run;
 mod secrets;
+mod spelling;
+mod upload;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
-use kube::ResourceExt;
 
-use self::manifest::Manifest;
-use self::run::Mode;
+pub(crate) use self::files::Files;
+use self::manifest::Reading;
+pub(crate) use self::manifest::{Manifest, unique_name};
+pub(crate) use self::run::{Mode, run_and_exit};
 use super::output::print;
 use crate::scope::Scope;
+
+pub(crate) const DEFAULT_TTL: &str = "24h";
 
 #[derive(clap::Args)]
 #[command(args_override_self = true, version)]
@@ -25,7 +35,7 @@ pub struct Args {
     /// Print the Application's name and return. It runs on by itself
     #[arg(long)]
     detach: bool,
-    /// Print the YAML, and submit nothing
+    /// Print a manifest that is fit for Git, and submit nothing
     #[arg(long)]
     dry_run: bool,
     /// Further attempts after a failure
@@ -34,14 +44,14 @@ pub struct Args {
     /// How long it may take, such as 2h
     #[arg(long, value_name = "TIME")]
     timeout: Option<String>,
-    /// How long after its end the Application is deleted
-    #[arg(long, value_name = "TIME", default_value = "24h")]
-    ttl: String,
+    /// How long after its end the Application is deleted [default: 24h]
+    #[arg(long, value_name = "TIME")]
+    ttl: Option<String>,
     /// Sample it from start to end, for `tidepool profile NAME`
     #[arg(long)]
     profile: bool,
-    /// Who it is for, in `tidepool status` and `tidepool usage`. It is not authenticated
-    #[arg(long, value_name = "NAME", env = "USER", hide_env_values = true)]
+    /// Who it is for, in `tidepool status` and `tidepool usage`. It is not authenticated [default: $USER]
+    #[arg(long, value_name = "NAME")]
     user: Option<String>,
     /// A label for its driver's pod and for `tidepool usage`
     #[arg(long, value_name = "KEY=VALUE")]
@@ -49,13 +59,16 @@ pub struct Args {
     /// The driver's image [default: the cluster's]
     #[arg(long)]
     image: Option<String>,
+    /// A Pod or a pod template for the driver, in YAML
+    #[arg(long, value_name = "FILE")]
+    pod_template: Option<PathBuf>,
     /// Set when the program is run under the name spark-submit
     #[arg(long, hide = true)]
     as_spark_submit: bool,
     #[command(flatten)]
     scope: Scope,
     /// A local file, local:///PATH in the image, or a URL; and then its own arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
     program: Vec<String>,
     #[command(flatten)]
     spark: flags::Flags,
@@ -63,29 +76,29 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let manifest = Manifest::of(&self)?;
+        let Reading { manifest, warnings, asks_not_to_wait } = manifest::read(&self)?;
+        for warning in warnings {
+            eprintln!("warning: {warning}");
+        }
         if self.dry_run {
             if manifest.files.need_upload() {
                 eprintln!(
-                    "warning: its files do not fit a Secret, so only `tidepool submit` itself can run this"
+                    "warning: its files do not fit a Secret, so only `tidepool submit` itself can run this. For Git, \
+                     put them into the image or a bucket"
                 );
             }
-            return print(&manifest.yaml()?).map(drop);
+            return print(&for_git::yaml(&manifest)?).map(drop);
         }
         if self.spark.verbose {
             eprint!("{}", tidepool_common::yaml::to_string(&manifest.application)?);
         }
-        let mode = if self.detach {
+        let mode = if self.detach || asks_not_to_wait {
             Mode::Detach
         } else if self.as_spark_submit {
             Mode::WaitWithHeartbeat
         } else {
             Mode::Wait
         };
-        let mut config = self.scope.kubeconfig.config().await?;
-        if let Some(namespace) = manifest.application.namespace() {
-            config.default_namespace = namespace;
-        }
-        std::process::exit(run::run(manifest, mode, config).await?)
+        run_and_exit(manifest, mode, &self.scope).await
     }
 }

@@ -19,6 +19,7 @@ use super::follow::{Failure, Follower, READ_TIMEOUT};
 use super::manifest::Manifest;
 use super::messages::Messages;
 use crate::output::print;
+use crate::scope::Scope;
 
 /// The least `ttl` while the command waits. With a shorter one, the Application and its driver's log could be deleted
 /// before they have been read.
@@ -72,8 +73,17 @@ struct Submission {
     messages: Messages,
 }
 
-/// Returns the code to exit with. A thread may still be blocked on the output, so the process must then exit at once.
-pub async fn run(mut manifest: Manifest, mode: Mode, config: Config) -> Result<i32> {
+/// It returns only with an error. A thread may still be blocked on the output, so the process must exit at once.
+pub async fn run_and_exit(manifest: Manifest, mode: Mode, scope: &Scope) -> Result<()> {
+    let mut config = scope.kubeconfig.config().await?;
+    if let Some(namespace) = manifest.application.namespace() {
+        config.default_namespace = namespace;
+    }
+    std::process::exit(run(manifest, mode, config).await?)
+}
+
+/// Returns the code to exit with.
+async fn run(mut manifest: Manifest, mode: Mode, config: Config) -> Result<i32> {
     if mode == Mode::WaitWithHeartbeat {
         manifest.application.annotations_mut().insert(names::HEARTBEAT.into(), "0".into());
     }
@@ -252,9 +262,8 @@ impl Submission {
     fn say_how_to_cancel(&self) {
         let name = &self.name;
         let namespace = self.client.default_namespace();
-        self.messages.say(format!(
-            "{name} may still be running. To cancel it: kubectl delete -n {namespace} tpa {name}"
-        ));
+        self.messages
+            .say(format!("{name} may still be running. To cancel it: tidepool cancel -n {namespace} {name}"));
     }
 
     /// Repeats a write while the network fails, and warns of the first failure. Says whether it is done, which it also

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tidepool_api::application::{ApplicationSpec, secret_reference};
+use tidepool_api::spark_conf;
 use tidepool_common::secrets;
 
 /// What has been taken out, by its key in the job's Secret.
@@ -16,43 +17,25 @@ impl Secrets {
     pub fn take_from(&mut self, spec: &mut ApplicationSpec) {
         for (key, value) in &mut spec.spark_conf {
             if let Value::String(value) = value {
-                self.take(secrets::in_value(key, value), value);
+                self.take(spark_conf::secret_in(key, value), value);
             }
         }
         let lists = [&mut spec.jars, &mut spec.py_files, &mut spec.packages];
         for address in lists.into_iter().flatten().chain([&mut spec.main]) {
             self.take(secrets::in_address(address), address);
         }
-        // The option whose value the next argument may be.
-        let mut option = String::new();
-        for argument in &mut spec.arguments {
-            let is_option = argument.starts_with('-') && !argument.contains('=');
-            let previous =
-                std::mem::replace(&mut option, if is_option { argument.clone() } else { String::new() });
-            self.take(secrets::in_value(&previous, argument), argument);
+        let found = secrets::in_arguments(spec.arguments.iter().map(String::as_str));
+        for (argument, secret) in spec.arguments.iter_mut().zip(found) {
+            self.take(secret, argument);
         }
-    }
-
-    /// A variable of the driver's container. `secret` is the name of the job's Secret.
-    pub fn variable(&mut self, secret: &str, name: &str, value: String) -> Value {
-        if secrets::in_value(name, &value).is_none() {
-            // Kubernetes would put a variable's value in place of `$(NAME)`.
-            return json!({"name": name, "value": value.replace('$', "$$")});
-        }
-        json!({"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": self.keep(value)}}})
     }
 
     fn take(&mut self, secret: Option<Range<usize>>, value: &mut String) {
         // What only looks like a reference must reach the job as it is, which a value in the Secret does.
         let whole = secret_reference::is_in(value).then_some(0..value.len());
         let Some(Range { start, end }) = whole.or(secret) else { return };
-        let key = self.keep(value[start..end].into());
-        value.replace_range(start..end, &secret_reference::to(&key));
-    }
-
-    fn keep(&mut self, value: String) -> String {
         let key = format!(".secret-{}", self.0.len() + 1);
-        self.0.insert(key.clone(), value);
-        key
+        self.0.insert(key.clone(), value[start..end].into());
+        value.replace_range(start..end, &secret_reference::to(&key));
     }
 }

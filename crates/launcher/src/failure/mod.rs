@@ -57,6 +57,7 @@ impl Failure {
         if let Ok(failure) = serde_json::from_str(message) {
             return failure;
         }
+        let message = message.replace(crate::plan::ERROR_MARK, "");
         let mut finder = Finder::default();
         finder.read(message.as_bytes());
         if let Some(failure) = Finder::conclude([&mut finder]) {

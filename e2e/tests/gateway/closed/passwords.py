@@ -29,7 +29,7 @@ if sys.argv[-1] != "wait":
         context._jvm.System.getProperty("db.pwd"),
         spark.sql("select java_method('java.lang.System', 'getProperty', concat('db.p', char(119 + id), 'd')) from range(1)").first()[0],
         sys.argv[3],
-        spark.conf.get("spark.files"),
+        __import__("module").QUERY,
     ]
 print("ARRIVED", [WHOLE in value for value in found].count(True), context.applicationId, flush=True)
 if sys.argv[-1] == "wait":

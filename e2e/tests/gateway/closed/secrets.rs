@@ -23,8 +23,9 @@ fn arrived(output: &str, count: usize) -> Result<String> {
 /// Runs a job to its end, and returns its application's ID.
 pub async fn submit_with_passwords(namespace: &Namespace) -> Result<String> {
     let listener = tokio::net::TcpListener::bind((NODE_IP, 0)).await?;
-    let module = format!("http://etl:{PASSWORD}@{}/module.py", listener.local_addr()?);
-    let server = tokio::spawn(axum::serve(listener, axum::Router::new().fallback(async || "")).into_future());
+    let module = format!("http://etl:{PASSWORD}@{}/module.py?sig={PASSWORD}", listener.local_addr()?);
+    let echo = async |uri: hyper::Uri| format!("QUERY = {:?}", uri.query().unwrap_or_default());
+    let server = tokio::spawn(axum::serve(listener, axum::Router::new().fallback(echo)).into_future());
 
     let folder = tempfile::tempdir()?;
     let settings = format!("spark.db.url postgresql://etl:{PASSWORD}@db/etl");

@@ -39,7 +39,7 @@ public final class KeyFilter extends ServletContainer {
     public void doFilter(javax.servlet.ServletRequest request, javax.servlet.ServletResponse response,
             javax.servlet.FilterChain chain) {
         String key = ((javax.servlet.http.HttpServletRequest) request).getHeader(HEADER);
-        if (isKey(key) || isLoopback(request.getRemoteAddr()) && isLoopback(request.getLocalAddr())) {
+        if (admits(key, request.getRemoteAddr(), request.getLocalAddr())) {
             chain.doFilter(request, response);
         } else {
             ((javax.servlet.http.HttpServletResponse) response).setStatus(FORBIDDEN);
@@ -55,7 +55,7 @@ public final class KeyFilter extends ServletContainer {
     public void doFilter(jakarta.servlet.ServletRequest request, jakarta.servlet.ServletResponse response,
             jakarta.servlet.FilterChain chain) {
         String key = ((jakarta.servlet.http.HttpServletRequest) request).getHeader(HEADER);
-        if (isKey(key) || isLoopback(request.getRemoteAddr()) && isLoopback(request.getLocalAddr())) {
+        if (admits(key, request.getRemoteAddr(), request.getLocalAddr())) {
             chain.doFilter(request, response);
         } else {
             ((jakarta.servlet.http.HttpServletResponse) response).setStatus(FORBIDDEN);
@@ -65,8 +65,8 @@ public final class KeyFilter extends ServletContainer {
 
     public void destroy() {}
 
-    private static boolean isLoopback(String address) {
-        return LOOPBACK.contains(address);
+    private boolean admits(String key, String from, String to) {
+        return isKey(key) || LOOPBACK.contains(from) && LOOPBACK.contains(to);
     }
 
     private boolean isKey(String key) {

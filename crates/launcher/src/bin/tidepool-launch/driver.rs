@@ -9,9 +9,10 @@ use anyhow::{Context, Result};
 use tidepool_launcher::failure::{Failure, Kind};
 use tidepool_launcher::plan::{Driver, ENDED_FILE, Plan, UPLOADED_FILE};
 
-use crate::environment;
-use crate::output::Output;
+use crate::environment::{self, Variables};
+use crate::output::{Output, say};
 use crate::process::{self, Supervisor, TERMINATED};
+use crate::settings;
 
 /// A copy that is under way keeps writing. A submitter that stalls, as behind a slow API server, has this long.
 const UPLOAD_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -27,7 +28,7 @@ struct End {
 /// Returns the driver's exit code.
 pub fn supervise(plan: &Plan, driver: &Driver, arguments: &[&str]) -> u8 {
     let end = run(plan, driver, arguments).unwrap_or_else(|error| {
-        eprintln!("tidepool-launch: {error:#}");
+        say(&format!("tidepool-launch: {error:#}"));
         End { code: 1, failure: Failure::other(format!("{error:#}")) }
     });
     record(driver, &end);
@@ -45,7 +46,7 @@ fn run(plan: &Plan, driver: &Driver, arguments: &[&str]) -> Result<End> {
     // The guard has just been written, so the time that the kubelet took to pull the image does not count.
     while driver.awaits_upload && !work_dir.join(UPLOADED_FILE).exists() && !supervisor.is_stopping() {
         if has_upload_stalled(work_dir, SystemTime::now())? {
-            eprintln!("tidepool-launch: the job's files were not uploaded");
+            say("tidepool-launch: the job's files were not uploaded");
             return Ok(End { code: REFUSED, failure: Failure::of(Kind::NoUpload) });
         }
         std::thread::sleep(UPLOAD_POLL_INTERVAL);
@@ -54,16 +55,36 @@ fn run(plan: &Plan, driver: &Driver, arguments: &[&str]) -> Result<End> {
         return Ok(End { code: TERMINATED, failure: Failure::default() });
     }
     if let Some(main) = driver.local_main.as_ref().filter(|main| !work_dir.join(main).exists()) {
-        eprintln!("tidepool-launch: there is no file {main}");
+        say(&format!("tidepool-launch: there is no file {main}"));
         return Ok(End { code: REFUSED, failure: Failure::of(Kind::NoMain) });
     }
+    settings::write(driver)?;
 
+    let variables = [environment::name_the_user(), environment::for_spark(plan)?].concat();
+    let (for_stager, for_driver) = arguments.split_at(driver.stager_arguments);
+    if !for_stager.is_empty() {
+        let staged = submit(&mut supervisor, driver, &variables, for_stager)?;
+        if staged.code != 0 {
+            return Ok(staged);
+        }
+        if supervisor.is_stopping() {
+            return Ok(End { code: TERMINATED, failure: Failure::default() });
+        }
+    }
+    submit(&mut supervisor, driver, &variables, for_driver)
+}
+
+fn submit(
+    supervisor: &mut Supervisor,
+    driver: &Driver,
+    variables: &Variables,
+    arguments: &[&str],
+) -> Result<End> {
     let program = process::spark_home().join("bin/spark-submit");
     let mut job = Command::new(&program)
         .args(arguments)
-        .current_dir(work_dir)
-        .envs(environment::name_the_user())
-        .envs(environment::for_spark(plan)?)
+        .current_dir(&driver.work_dir)
+        .envs(variables.clone())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

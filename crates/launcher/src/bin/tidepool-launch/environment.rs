@@ -1,6 +1,7 @@
 //! The variables that Spark gets beyond those of its container.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -8,8 +9,11 @@ use rustix::process::{getgid, getuid};
 use sha2::{Digest, Sha256};
 use tidepool_launcher::plan::{Plan, STAND_IN_HOME, variable};
 
+use crate::output::say;
+
 pub type Variables = Vec<(&'static str, OsString)>;
 
+const CLASS_PATH: &str = "SPARK_DIST_CLASSPATH";
 const PASSWD_FILE: &str = "/tmp/.passwd";
 
 pub fn for_spark(plan: &Plan) -> Result<Variables> {
@@ -17,8 +21,10 @@ pub fn for_spark(plan: &Plan) -> Result<Variables> {
     if let Some(options) = &plan.leading_java_options {
         variables.push(prepend("JAVA_TOOL_OPTIONS", options, " "));
     }
-    if let Some(entry) = &plan.trailing_class_path {
-        variables.push(append("SPARK_DIST_CLASSPATH", entry, ":"));
+    let class_path =
+        join(images_class_path(), ":", plan.trailing_class_path.clone().unwrap_or_default().into());
+    if !class_path.is_empty() {
+        variables.push((CLASS_PATH, class_path));
     }
     if plan.class_data.is_some() {
         variables.extend(with_stand_in()?);
@@ -35,6 +41,14 @@ pub fn for_spark(plan: &Plan) -> Result<Variables> {
     Ok(variables)
 }
 
+/// An image whose Spark comes without Hadoop leaves it to its entrypoint, which we bypass, to find that.
+fn images_class_path() -> OsString {
+    let given = inherited(CLASS_PATH);
+    let Some(home) = std::env::var_os("HADOOP_HOME").filter(|_| given.is_empty()) else { return given };
+    let printed = Command::new(Path::new(&home).join("bin/hadoop")).arg("classpath").output();
+    printed.map(|printed| String::from_utf8_lossy(&printed.stdout).trim().into()).unwrap_or_default()
+}
+
 /// Has Spark start each JVM through the launcher.
 pub fn with_stand_in() -> Result<Variables> {
     let stand_in = std::env::current_exe()?.with_file_name(STAND_IN_HOME);
@@ -49,15 +63,16 @@ pub fn name_the_user() -> Variables {
     }
     let user = getuid().as_raw();
     let entry = format!("spark:x:{user}:{}::/tmp:/bin/false\n", getgid().as_raw());
+    let library = std::env::var(variable::NSS_WRAPPER).unwrap_or("libnss_wrapper.so".into());
     let wrapper = vec![
         ("NSS_WRAPPER_PASSWD", PASSWD_FILE.into()),
         ("NSS_WRAPPER_GROUP", "/etc/group".into()),
-        prepend("LD_PRELOAD", "libnss_wrapper.so", " "),
+        prepend("LD_PRELOAD", &library, " "),
     ];
     if std::fs::write(PASSWD_FILE, entry).is_ok() && has_name(&wrapper) {
         return wrapper;
     }
-    println!("User {user} has no name in this image: add the package libnss-wrapper, or set runAsUser");
+    say(&format!("User {user} has no name in this image: add the package libnss-wrapper, or set runAsUser"));
     Variables::new()
 }
 
@@ -74,10 +89,6 @@ pub fn inherited(name: &str) -> OsString {
 
 fn prepend(name: &'static str, ours: &str, separator: &str) -> (&'static str, OsString) {
     (name, join(ours.into(), separator, inherited(name)))
-}
-
-fn append(name: &'static str, ours: &str, separator: &str) -> (&'static str, OsString) {
-    (name, join(inherited(name), separator, ours.into()))
 }
 
 /// An empty entry in a path would stand for the current directory.

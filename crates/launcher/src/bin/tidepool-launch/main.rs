@@ -10,6 +10,7 @@ mod install;
 mod mask;
 mod output;
 mod process;
+mod settings;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tidepool_launcher::failure::{Failure, Finder};
+use tidepool_launcher::plan::ERROR_MARK;
 
 use crate::mask::{Mask, complete_length};
 
@@ -82,7 +83,10 @@ impl Relay {
     fn pass_on(&mut self, bytes: &mut [u8]) {
         self.mask.apply(bytes);
         // The pipe is read on whatever fails here, or the driver would block.
-        self.onward.write_all(bytes).ok();
+        match self.mask {
+            Mask::Log => self.onward.write_all(&marked(bytes)).ok(),
+            Mask::Given(_) => self.onward.write_all(bytes).ok(),
+        };
         if let Some(kept) = &mut self.kept {
             kept.write_all(bytes).ok();
         }
@@ -90,4 +94,14 @@ impl Relay {
             finders[self.index].read(bytes);
         }
     }
+}
+
+/// A line of the launcher's own, among Spark's log.
+pub fn say(line: &str) {
+    eprintln!("{line}{ERROR_MARK}");
+}
+
+fn marked(bytes: &[u8]) -> Vec<u8> {
+    let ending = format!("{ERROR_MARK}\n");
+    Vec::from_iter(bytes.split(|byte| *byte == b'\n')).join(ending.as_bytes())
 }

@@ -1,6 +1,23 @@
 //! Pure: which of Spark's JVMs a command line starts, and what the stand-in changes in it.
 
+use tidepool_common::text::starts_with_any;
+
 use super::Archive;
+
+/// The archives are for compressed pointers, which a larger heap may go without.
+const LARGEST_HEAP: u64 = 31 << 30;
+/// How the options begin that bring an archive of their own, or another layout of objects.
+const UNFIT_OPTIONS: &[&str] = &[
+    "-XX:SharedArchiveFile",
+    "-XX:ArchiveClassesAtExit",
+    "-XX:AOT",
+    "-XX:+AOT",
+    "-Xshare:",
+    "-XX:+UseZGC",
+    "-XX:-UseCompressed",
+    "-XX:+UseCompactObjectHeaders",
+    "-XX:ObjectAlignmentInBytes",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Jvm {
@@ -70,8 +87,22 @@ pub fn split_class_path(arguments: &[String]) -> Option<(&str, &[String])> {
     }
 }
 
-pub fn has_own_archive(arguments: &[String], tool_options: &str) -> bool {
-    arguments.iter().map(String::as_str).chain([tool_options]).any(|text| text.contains("SharedArchiveFile"))
+/// Whether these options of a JVM's rule our archive out. HotSpot would then refuse to start, or else go without its own
+/// archive too.
+pub fn rule_out_archive<'a>(mut options: impl Iterator<Item = &'a str>) -> bool {
+    options.any(|option| {
+        let heap = option.strip_prefix("-Xmx").or(option.strip_prefix("-XX:MaxHeapSize="));
+        heap.and_then(bytes).is_some_and(|bytes| bytes > LARGEST_HEAP)
+            || starts_with_any(option, UNFIT_OPTIONS)
+    })
+}
+
+/// A size as Java reads it.
+fn bytes(size: &str) -> Option<u64> {
+    let digits = size.trim_end_matches(char::is_alphabetic);
+    let power =
+        ["", "k", "m", "g", "t"].iter().position(|unit| size[digits.len()..].eq_ignore_ascii_case(unit))?;
+    Some(digits.parse::<u64>().ok()?.saturating_mul(1 << (10 * power)))
 }
 
 /// Ours come first, so that the user's options win.
@@ -136,10 +167,19 @@ mod tests {
     }
 
     #[test]
-    fn a_users_own_archive_is_noticed_in_either_place() {
-        assert!(has_own_archive(&words("-cp a -XX:SharedArchiveFile=theirs Main"), ""));
-        assert!(has_own_archive(&words("-cp a Main"), "-Da -XX:SharedArchiveFile=theirs"));
-        assert!(!has_own_archive(&words("-cp a Main"), "-Da"));
+    fn a_jvm_that_could_not_map_the_archive_is_not_given_it() {
+        for (option, is_ruled_out) in [
+            ("-XX:SharedArchiveFile=theirs", true),
+            ("-XX:AOTCache=app.aot", true),
+            ("-XX:+UseZGC", true),
+            ("-Xmx32g", true),
+            ("-Xmx32768M", true),
+            ("-XX:MaxHeapSize=1T", true),
+            ("-Xmx31g", false),
+            ("-XX:+UseG1GC", false),
+        ] {
+            assert_eq!(rule_out_archive(["-Da", option].into_iter()), is_ruled_out, "{option}");
+        }
     }
 
     #[test]

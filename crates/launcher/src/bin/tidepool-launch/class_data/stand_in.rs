@@ -73,7 +73,9 @@ fn for_practice(jvm: Jvm, jars: &Jars, arguments: &[String]) -> Result<Vec<Strin
 fn with_archive(jvm: Jvm, jars: &Jars, arguments: &[String]) -> Option<Vec<String>> {
     let archive = jvm.archive()?;
     let (class_path, rest) = arguments::split_class_path(arguments)?;
-    if arguments::has_own_archive(arguments, &inherited("JAVA_TOOL_OPTIONS").to_string_lossy()) {
+    let variables = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"].map(std::env::var);
+    let in_variables = variables.iter().flatten().flat_map(|options| options.split_whitespace());
+    if arguments::rule_out_archive(arguments.iter().map(String::as_str).chain(in_variables)) {
         return None;
     }
     let ClassPath { mut entries, left_out } = match jars.order(class_path, Some(archive), has_content) {
