@@ -50,7 +50,7 @@ while-fetching = setsid $(MAKE) --silent $(1) & fetching=$$!; \
 	trap 'kill -- -$$fetching 2>/dev/null || true' EXIT; $(2); wait $$fetching
 
 # It needs one image of Spark and the operator.
-DEMO_SPARK := $(CACHE)/images/spark-4.1.2.tar
+DEMO_SPARK := $(CACHE)/images/spark-4.3.0.tar
 DEMO_IMAGE := $(CARGO_TARGET_DIR)/demo.tar
 DEMO_PROGRAMS := tidepool-operator tidepool-agent
 demo: root sandbox-packages ## Run a Spark job on a cluster that grows from zero and shrinks back (root)

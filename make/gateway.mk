@@ -30,7 +30,7 @@ $(CACHE)/seaweedfs/.done:
 # For Debian's Python, which is also that of the sandbox's Spark images.
 $(CACHE)/connect-client/.done: $(CACHE)/python/.done
 	@rm -rf $(@D)
-	@$(CACHE)/python/bin/pip install --quiet --target $(@D) pyspark-client==4.1.2 'pandas<3'
+	@$(CACHE)/python/bin/pip install --quiet --target $(@D) pyspark-client==4.3.0 'pandas<3'
 	@chmod -R a+rX $(@D)
 	@touch $@
 

@@ -6,11 +6,13 @@ CONDA_PACKAGES := kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm 
 # Debian's Prometheus is here for promtool, which conda-forge's lacks.
 UNPACKED_PACKAGES := containerd runc containernetworking-plugins prometheus
 # The images that every sandbox has.
-SPARK_VERSIONS := 4.1.2 3.5.10
+SPARK_VERSIONS := 4.3.0 3.5.10
 # The Java of each official image.
 JAVA.3.5.10 := 11
 JAVA.4.0.1 := 17
 JAVA.4.1.2 := 21
+JAVA.4.3.0 := 21
+JAVA.4.3.0-java25 := 25
 
 CONDA = $(or $(shell type -P micromamba mamba conda | head -1),$(MAMBA_EXE),$(CONDA_EXE),$(error \
 	Kubernetes comes from conda-forge, and none of micromamba, mamba and conda is on the PATH. Install one of them))
@@ -92,7 +94,7 @@ $(CACHE)/images/pause.tar: | sandbox-packages
 $(CACHE)/images/spark-%.tar: $(CACHE)/rootfs/python.tar
 	@echo 'Building the image of Spark $* on Java $(JAVA.$*) (once, about a minute)'
 	@$(call conda-create,$@.java,--no-deps openjdk=$(JAVA.$*))
-	@$(IMAGE) pyspark $@.spark $*
+	@$(IMAGE) pyspark $@.spark $(firstword $(subst -, ,$*))
 	@$(IMAGE) spark $@ $* $< $@.spark $@.java/lib/jvm
 	@rm -r $@.spark $@.java
 

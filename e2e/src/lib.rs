@@ -26,7 +26,7 @@ pub use operator::{Chart, LocalOperator, install_crds};
 pub use sandbox::Daemon;
 
 /// Stand-ins for the official images, under their names, so that the examples run as they are.
-pub const SPARK_4: &str = "apache/spark:4.1.2";
+pub const SPARK_4: &str = "apache/spark:4.3.0";
 pub const SPARK_3: &str = "apache/spark:3.5.10";
 /// The Dockerfile's runtime stage.
 pub const TIDEPOOL_IMAGE: &str = "localhost/tidepool:dev";

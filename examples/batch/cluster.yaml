@@ -4,7 +4,7 @@ kind: Cluster
 metadata:
   name: etl
 spec:
-  image: apache/spark:4.1.2
+  image: apache/spark:4.3.0
   workerGroups:
     - name: default
       max: 20

@@ -31,7 +31,7 @@ spec:
         - {name: kept, mountPath: /kept}
   containers:
     - name: driver
-      image: apache/spark:4.1.2
+      image: apache/spark:4.3.0
       command:
         - bash
         - -c

@@ -4,7 +4,7 @@ kind: Cluster
 metadata:
   name: shared
 spec:
-  image: apache/spark:4.1.2
+  image: apache/spark:4.3.0
   # The server starts on the first call to sc://shared-connect:15002, and goes an hour after the last.
   connect: {enabled: true, idleTimeout: 1h}
   # tidepool ui shared

@@ -16,7 +16,7 @@ spec:
     - name: jupyter
       # For Python UDFs, this must be the Python of the cluster's image.
       image: python:3.10-slim
-      command: [sh, -c, pip install --quiet --user jupyterlab pyspark-client==4.1.2 && exec python -m jupyterlab]
+      command: [sh, -c, pip install --quiet --user jupyterlab pyspark-client==4.3.0 && exec python -m jupyterlab]
       workingDir: /tmp
       # SPARK_REMOTE, which has the cluster's address and its token.
       envFrom: [{secretRef: {name: shared-client}}]

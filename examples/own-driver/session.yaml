@@ -17,7 +17,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: driver
-      image: apache/spark:4.1.2
+      image: apache/spark:4.3.0
       command: [sleep, infinity]
       env:
         - {name: SPARK_CONF_DIR, value: /etc/spark}

@@ -47,7 +47,7 @@ spec:
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
       containers:
         - name: driver
-          image: apache/spark:4.1.2
+          image: apache/spark:4.3.0
           command: [/opt/spark/bin/spark-submit, /job/hashes.py]
           env:
             # Profiles and dumps need it; metrics do not.

@@ -19,8 +19,3 @@ spec:
   main: job.py
   files: {configMap: jar}
   jars: [/data/tax.jar]
-  driver:
-    podTemplate:
-      spec:
-        volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
-        containers: [{name: spark, volumeMounts: [{name: data, mountPath: /data}]}]

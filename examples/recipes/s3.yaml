@@ -33,8 +33,3 @@ spec:
   sparkConf:
     spark.archives: /data/packages.tar.gz#packages
     spark.executorEnv.PYTHONPATH: packages
-  driver:
-    podTemplate:
-      spec:
-        volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
-        containers: [{name: spark, volumeMounts: [{name: data, mountPath: /data}]}]

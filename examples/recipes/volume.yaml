@@ -19,8 +19,3 @@ spec:
   cluster: etl
   main: job.py
   files: {configMap: volume}
-  driver:
-    podTemplate:
-      spec:
-        volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
-        containers: [{name: spark, volumeMounts: [{name: data, mountPath: /data}]}]

@@ -5,7 +5,7 @@ kind: Cluster
 metadata:
   name: thrifty
 spec:
-  image: apache/spark:4.1.2
+  image: apache/spark:4.3.0
   master:
     podTemplate: &on-demand
       spec:

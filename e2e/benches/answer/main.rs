@@ -96,7 +96,7 @@ async fn rest(sides: &[Side<'_>], side: usize, workers: usize) -> Result<()> {
 /// `sides` are in the order of their roles.
 async fn small(sides: &[Side<'_>]) -> Result<bool> {
     let ours = sides[0].namespace;
-    native::allow(ours).await?;
+    ours.allow_sparks_own_mode(&["default"]).await?;
     let client = Driver::start_bare_client(ours).await?;
     client.eval::<()>("import pyspark.sql.connect.session").await?;
     let mut native = Vec::new();

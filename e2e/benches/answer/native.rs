@@ -5,13 +5,6 @@ use serde_json::json;
 use tidepool_e2e::timed::{self, Marks};
 use tidepool_e2e::{Namespace, SPARK_4, example};
 
-pub async fn allow(namespace: &Namespace) -> Result<()> {
-    let resources = "--resource=pods,configmaps,services,persistentvolumeclaims";
-    namespace.kubectl(&["create", "role", "spark", "--verb=*", resources]).await?;
-    let account = format!("--serviceaccount={}:default", namespace.name);
-    namespace.kubectl(&["create", "rolebinding", "spark", "--role=spark", &account]).await.map(drop)
-}
-
 /// With the sizes and the CPU requests of the quickstart's pods, and as many executors.
 pub async fn time_job(namespace: &Namespace, work: &str) -> Result<Marks> {
     let name = format!("native-{:04x}", fastrand::u16(..));

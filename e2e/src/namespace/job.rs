@@ -38,6 +38,17 @@ impl Namespace {
         self.apply(manifests).await.map(drop)
     }
 
+    /// Gives these service accounts the rights that a driver needs in Spark's own Kubernetes mode.
+    pub async fn allow_sparks_own_mode(&self, accounts: &[&str]) -> Result<()> {
+        let resources = "--resource=pods,configmaps,secrets,services,persistentvolumeclaims,networkpolicies";
+        self.kubectl(&["create", "role", "spark", "--verb=*", resources]).await?;
+        for account in accounts {
+            let subject = format!("--serviceaccount={}:{account}", self.name);
+            self.kubectl(&["create", "rolebinding", account, "--role=spark", &subject]).await?;
+        }
+        Ok(())
+    }
+
     pub async fn application(&self, name: &str) -> Result<Value> {
         Ok(serde_json::from_str(&self.kubectl(&["get", "tpa", name, "-o=json"]).await?)?)
     }

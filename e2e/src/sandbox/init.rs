@@ -14,7 +14,7 @@ use super::daemons::{Daemon, configure};
 use super::isolate::isolate;
 use super::{Options, State};
 use crate::command::run;
-use crate::{client, paths, wait};
+use crate::{SPARK_4, client, paths, wait};
 
 pub async fn init(state: &State) -> Result<()> {
     std::env::set_current_dir(state.dir())?;
@@ -78,6 +78,9 @@ impl Init<'_> {
             if self.options.joins { Ok(()) } else { self.start(&[Daemon::Dns]).await }
         };
         tokio::try_join!(kubelet, import(&images))?;
+        if let Some(version) = &self.options.spark {
+            stand_in_for_newest_spark(version).await?;
+        }
         let nodes = Api::<Node>::all(client().await?);
         wait::until("the node to take pods", 120, async || {
             Ok(nodes.get(self.options.node().name).await?.spec.is_some_and(|spec| spec.taints.is_none()))
@@ -129,4 +132,11 @@ async fn import(images: &[PathBuf]) -> Result<()> {
         run("ctr", &["--namespace", "k8s.io", "images", "import", &image.to_string_lossy()]).await?;
     }
     Ok(())
+}
+
+/// The examples then run on that version as they are written.
+async fn stand_in_for_newest_spark(version: &str) -> Result<()> {
+    import(&[paths::cache().join(format!("images/spark-{version}.tar"))]).await?;
+    let (source, name) = (format!("docker.io/apache/spark:{version}"), format!("docker.io/{SPARK_4}"));
+    run("ctr", &["--namespace", "k8s.io", "images", "tag", "--force", &source, &name]).await.map(drop)
 }

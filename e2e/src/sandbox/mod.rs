@@ -62,6 +62,9 @@ pub struct Options {
     /// Run this minor version, from kubernetes-VERSION in the cache [default: the newest]
     #[arg(long, value_name = "VERSION", env = "TIDEPOOL_KUBERNETES")]
     pub kubernetes: Option<String>,
+    /// Put this Spark, from images/spark-VERSION.tar in the cache, under the name of the examples' image
+    #[arg(long, value_name = "VERSION", env = "TIDEPOOL_SPARK")]
+    pub spark: Option<String>,
     /// It is the second node of the sandbox whose directory is above its own.
     #[arg(skip)]
     pub joins: bool,

@@ -4,7 +4,7 @@ apiVersion: tidepool.dev/v1alpha1
 kind: Cluster
 metadata: {name: etl}
 spec:
-  image: apache/spark:4.1.2
+  image: apache/spark:4.3.0
   workerGroups:
     - name: default
       max: 2
@@ -20,7 +20,7 @@ spec:
   enableServiceLinks: false
   containers:
     - name: driver
-      image: apache/spark:4.1.2
+      image: apache/spark:4.3.0
       command:
         - bash
         - -c

@@ -16,7 +16,6 @@ with DAG("tidepool") as dag:
             application_args=[name],
             executor_memory="512m",
             driver_memory="512m",
-            conf={"spark.kubernetes.driverEnv.GREETING": "$(hello)"},
             execution_timeout=timedelta(seconds=30) if name == "hangs" else None,
             trigger_rule="all_done",
         )

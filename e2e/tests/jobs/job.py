@@ -3,6 +3,12 @@
 import os
 import sys
 import time
+from pathlib import Path
+
+
+def read_inputs(_: int = 0) -> list[str]:
+    return [Path("/data/rows.txt").read_text(), os.environ["DB_USER"]]
+
 
 if __name__ == "__main__":
     print("STARTED", sys.argv[1], flush=True)
@@ -14,4 +20,6 @@ if __name__ == "__main__":
     from pyspark import SparkContext
 
     divisor = int(sys.argv[1] == "works")
-    print("SUM", SparkContext().range(10, numSlices=1).map(lambda n: n // divisor).sum(), os.getenv("GREETING"))
+    print("SUM", SparkContext().range(10, numSlices=1).map(lambda n: n // divisor).sum())
+    print("DRIVER READS", *read_inputs())
+    print("EXECUTOR READS", *SparkContext.getOrCreate().range(1, numSlices=1).map(read_inputs).first())

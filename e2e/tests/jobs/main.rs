@@ -8,7 +8,18 @@ use tidepool_e2e::{Chart, Namespace, example, paths, wait};
 async fn on_a_cluster(name: &str, test: impl AsyncFnOnce(&Namespace) -> Result<()>) -> Result<()> {
     Chart::install(json!({})).await?;
     Namespace::scope(name, async |namespace| {
-        namespace.apply(example::small_cluster("cluster.yaml")?).await?;
+        namespace.provide_volume().await?;
+        std::fs::write(namespace.volume()?.join("rows.txt"), "rows")?;
+        namespace.kubectl(&["create", "secret", "generic", "db", "--from-literal=DB_USER=etl"]).await?;
+        let spec = json!({"volumeName": namespace.name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec});
+        let container = json!({
+            "name": "spark", "envFrom": [{"secretRef": {"name": "db"}}], "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+        });
+        let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}});
+        let mut cluster = example::small_cluster("cluster.yaml")?;
+        cluster["spec"]["podTemplate"] = json!({"spec": {"containers": [container], "volumes": [volume]}});
+        namespace.apply(example::list([claim, cluster])).await?;
         test(namespace).await
     })
     .await
@@ -27,7 +38,7 @@ async fn until_no_driver_runs(namespace: &Namespace) -> Result<()> {
 
 #[tokio::test]
 #[ignore = "needs the sandbox"]
-async fn airflow_runs_fails_and_kills_its_tasks() -> Result<()> {
+async fn airflow_runs_a_task_with_the_clusters_volume_and_secret_and_fails_and_kills_others() -> Result<()> {
     on_a_cluster("airflow", async |namespace| {
         let (home, dags) = (tempfile::tempdir()?, paths::repo("e2e/tests/jobs"));
         std::os::unix::fs::symlink(paths::tidepool(), home.path().join("spark-submit"))?;
@@ -41,7 +52,7 @@ async fn airflow_runs_fails_and_kills_its_tasks() -> Result<()> {
 
         let states: Value = serde_json::from_str(log.lines().find_map(|line| line.strip_prefix("STATES ")).context(log.clone())?)?;
         ensure!(states == json!({"works": "success", "raises": "failed", "hangs": "failed"}), "{states}\n{log}");
-        for line in ["SUM 45 $(hello)", "exited with code 1: ZeroDivisionError", "STARTED hangs", "Sending kill signal"] {
+        for line in ["SUM 45", "DRIVER READS rows etl", "EXECUTOR READS rows etl", "exited with code 1: ZeroDivisionError", "STARTED hangs", "Sending kill signal"] {
             ensure!(log.contains(line), "Airflow's log lacks {line:?}:\n{log}");
         }
         until_no_driver_runs(namespace).await?;

@@ -3,6 +3,7 @@
 mod batch;
 mod class_data;
 mod connections;
+mod examples;
 mod governed;
 mod late;
 mod session;
