@@ -7,7 +7,7 @@ e2e-commands-main: $(COMMANDS_NEEDS)
 	$(call e2e-test,commands,,main_path)
 
 e2e-commands: $(COMMANDS_NEEDS) ## Every command line of the table, or only those in CASES (root, slow)
-	$(call e2e-test,commands,,ours::every_job)
+	$(call e2e-test,commands,,ours::every_job ours::every_file)
 
 .PHONY: commands-answers
 commands-answers: $(COMMANDS_NEEDS) ## Run the new and changed command lines in Spark's own Kubernetes mode (root, slow)

@@ -94,9 +94,7 @@ fn durations_take_days_and_sizes_take_both_spellings() {
 fn a_file_that_no_secret_can_hold_is_copied() {
     let documents = submit(&["--cluster", "etl", "two words.py"], b"").unwrap();
     assert_eq!(documents.len(), 1);
-    assert!(
-        documents[0]["metadata"]["annotations"]["tidepool.dev/upload"].to_string().contains("two words.py")
-    );
+    assert_eq!(documents[0]["metadata"]["annotations"], json!({"tidepool.dev/upload": "true"}));
 }
 
 #[test]
@@ -120,6 +118,11 @@ fn what_cannot_work_is_refused_by_name() {
         ("--cluster etl --jars s3a://lake/pg.jar,lib/pg.jar job.py", "both be \"pg.jar\""),
         ("--cluster etl --archives lib/util.zip#job.py job.py", "both be \"job.py\""),
         ("--cluster etl --files job.conf#../up job.py", "must be a name"),
+        ("--cluster etl --jars s3a://lake/1/a.jar s3a://lake/2/a.jar", "both be \"a.jar\""),
+        ("--cluster etl --py-files s3a://lake/lib/ job.py", "is a folder"),
+        ("--cluster etl --files job.conf#a[1] job.py", "a list or a pattern"),
+        ("--cluster etl --num-executors many job.py", "spark.executor.instances"),
+        ("--cluster etl -n Data job.py", "namespace"),
         ("--cluster etl --files pipe job.py", "\"pipe\" is a pipe"),
         ("--cluster etl --properties-file pipe job.py", "\"pipe\" is a pipe"),
         ("--cluster etl --jars lib/*.war job.py", "no file matches \"lib/*.war\""),
@@ -186,7 +189,7 @@ fn the_shells_python_counts_only_if_a_pod_could_have_it() {
     ] {
         let (spec, said) = spec("--archives lib/util.zip#env job.py", b"", &[("PYSPARK_PYTHON", python)]);
         assert_eq!(spec["sparkConf"]["spark.pyspark.python"] == python, is_taken, "{python}");
-        assert_eq!(said.contains("PYSPARK_PYTHON"), !is_taken, "{python}");
+        assert_eq!(said.contains("so it is not used"), !is_taken, "{python}");
     }
 }
 
@@ -197,6 +200,19 @@ fn sparks_pod_template_has_its_first_container_for_the_driver() {
     let containers = json!([{"name": "spark"}, {"name": "b", "image": "c"}]);
     assert_eq!(spec["driver"]["podTemplate"], json!({"metadata": {}, "spec": {"containers": containers}}));
     assert_eq!(spec["driver"]["image"], "ours");
+}
+
+#[test]
+fn a_pod_templates_password_goes_into_the_secret_and_its_modes_are_octal() {
+    let template = "spec:\n  volumes: [{name: a, secret: {secretName: b, defaultMode: 0440}}]\n  \
+        containers: [{name: spark, env: [{name: DB_PASSWORD, value: ZQ}]}]";
+    let options = "--driver-java-options=-Dpwd=ZQ -javaagent:a.jar";
+    let documents =
+        submit(&["--cluster", "etl", "--pod-template", "job.conf", options, "job.py"], template.as_bytes())
+            .unwrap();
+    let spec = &documents[1]["spec"];
+    assert!(!spec.to_string().contains("ZQ") && spec.to_string().contains("} -javaagent:a.jar"), "{spec}");
+    assert_eq!(spec["driver"]["podTemplate"]["spec"]["volumes"][0]["secret"]["defaultMode"], 0o440);
 }
 
 /// kubectl reads YAML 1.1, to which each of these is a boolean or a number unless it is quoted.

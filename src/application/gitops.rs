@@ -5,8 +5,8 @@
 
 use kube::ResourceExt;
 use tidepool_api::application::{Application, ApplicationStatus};
-use tidepool_api::names;
 use tidepool_api::reason::Reason;
+use tidepool_api::{labels, names};
 use tidepool_client::pods::controller_uid;
 
 use super::run::Run;
@@ -15,25 +15,12 @@ use crate::runtime::conditions::Conditions;
 /// The condition that holds while `spec.ttl` has no effect.
 const TTL_IGNORED: &str = "TtlIgnored";
 
-/// Argo CD tracked by this label until version 3, and Helm's charts set it.
-const INSTANCE: &str = "app.kubernetes.io/instance";
 const TRACKING_LABELS: &[&str] = &[
     "argocd.argoproj.io/instance",
     "kustomize.toolkit.fluxcd.io/name",
     "helm.toolkit.fluxcd.io/name",
-    INSTANCE,
+    labels::INSTANCE,
 ];
-/// The labels of these domains and their subdomains belong to the tools.
-const TOOL_DOMAINS: &[&str] =
-    &["argocd.argoproj.io", "toolkit.fluxcd.io", "helm.sh", "applyset.kubernetes.io", "kapp.k14s.io"];
-
-/// Whether a tool would take an object with this label for its own, and so adopt or prune it.
-pub fn is_ownership_label(key: &str) -> bool {
-    let Some((domain, _)) = key.split_once('/') else { return false };
-    let is_within =
-        |tool: &&str| domain.strip_suffix(tool).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-    key == INSTANCE || key == names::MANAGED_BY || TOOL_DOMAINS.iter().any(is_within)
-}
 
 /// The label or annotation which shows that this Application would be applied again if it were deleted.
 pub fn tracking_mark(object: &Application) -> Option<&'static str> {
@@ -98,8 +85,11 @@ mod tests {
             (json!({"labels": {"kustomize.toolkit.fluxcd.io/name": "jobs"}}), true),
             (json!({"labels": {"helm.toolkit.fluxcd.io/name": "jobs"}}), true),
             (json!({"annotations": {argo_cd: "jobs", "argocd.argoproj.io/hook": "PostSync"}}), false),
-            (json!({"labels": {INSTANCE: "jobs"}, "annotations": {"helm.sh/hook": "post-install"}}), false),
-            (json!({"labels": {INSTANCE: "jobs"}, "ownerReferences": controller}), false),
+            (
+                json!({"labels": {labels::INSTANCE: "jobs"}, "annotations": {"helm.sh/hook": "post-install"}}),
+                false,
+            ),
+            (json!({"labels": {labels::INSTANCE: "jobs"}, "ownerReferences": controller}), false),
         ] {
             let object = ended(&metadata);
             let status = object.status.as_ref().unwrap();
@@ -115,13 +105,13 @@ mod tests {
 
     #[test]
     fn the_condition_is_written_once_and_goes_with_the_ttl() {
-        let mut object = ended(&json!({"labels": {INSTANCE: "jobs"}}));
+        let mut object = ended(&json!({"labels": {labels::INSTANCE: "jobs"}}));
         let explain = |object: &Application, status: &ApplicationStatus, second| {
             let now = Timestamp::from_second(second).unwrap();
             explain_ttl(&Run { object, status, now }, status.clone())
         };
         let first = explain(&object, &ApplicationStatus::default(), 1);
-        assert!(first.conditions[0].message.contains(INSTANCE));
+        assert!(first.conditions[0].message.contains(labels::INSTANCE));
         assert_eq!(explain(&object, &first, 2), first);
         object.spec.ttl = None;
         assert_eq!(explain(&object, &first, 3).conditions, []);

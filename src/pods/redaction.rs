@@ -21,9 +21,9 @@ pub const PATTERN: &str = concat!(
     "))",
 );
 
-/// A pattern that also takes the word `key` for a secret's in any name. It is for Java options, whose names are the user's.
+/// A pattern that also takes any name with a word that ends in `key` or `pass` for a secret's. It is for Java options, whose names are the user's.
 pub fn with_any_key(pattern: &str) -> String {
-    format!(r"(?i:^(?![a-z0-9-]+-(\d+|connect)$)[\w.-]*key\d*([._-]|$))|{pattern}")
+    format!(r"(?i:^(?![a-z0-9-]+-(\d+|connect)$)[\w.-]*(key|pass)\d*([._-]|$))|{pattern}")
 }
 
 /// A pattern that also matches the setting `name`.

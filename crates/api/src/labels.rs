@@ -19,6 +19,27 @@ const TAKEN: &[&str] = &[
     "apps.kubernetes.io/",
 ];
 
+/// Argo CD tracked by this label until version 3, and Helm's charts set it.
+pub const INSTANCE: &str = "app.kubernetes.io/instance";
+/// The labels of these domains and their subdomains belong to deployment tools.
+const TOOL_DOMAINS: &[&str] =
+    &["argocd.argoproj.io", "toolkit.fluxcd.io", "helm.sh", "applyset.kubernetes.io", "kapp.k14s.io"];
+
+/// Those that an Application passes on to a run: all but ours, and those by which a tool would adopt or prune the run.
+pub fn inherited(labels: &Labels) -> Labels {
+    let is_marked = |key: &str| {
+        let Some((domain, _)) = key.split_once('/') else { return false };
+        let is_within = |tool: &&str| {
+            domain.strip_suffix(tool).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
+        key.starts_with(names::PREFIX)
+            || key == INSTANCE
+            || key == names::MANAGED_BY
+            || TOOL_DOMAINS.iter().any(is_within)
+    };
+    labels.clone().into_iter().filter(|(key, _)| !is_marked(key)).collect()
+}
+
 pub fn is_value(text: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric();
     let has_plain_ends = text.is_empty() || (text.starts_with(is_plain) && text.ends_with(is_plain));

@@ -150,9 +150,11 @@ pub fn serves_shuffle(value: Option<&str>) -> bool {
     value.is_none_or(|value| !value.trim().eq_ignore_ascii_case("false"))
 }
 
-/// Where a setting's value has what looks like a password.
+/// Where a setting's value has what looks like a password. The kubelet takes a driver's variable from a Secret only whole.
 pub fn secret_in(key: &str, value: &str) -> Option<Range<usize>> {
-    tidepool_common::secrets::in_value(key, value).filter(|_| !kubernetes_settings::is_reference(key))
+    let secret =
+        tidepool_common::secrets::in_value(key, value).filter(|_| !kubernetes_settings::is_reference(key))?;
+    Some(if kubernetes_settings::is_variable(key) { 0..value.len() } else { secret })
 }
 
 /// The first few settings whose values look like passwords, joined by commas.

@@ -181,6 +181,11 @@ fn merge_list(field: &str, ours: &mut Vec<Value>, theirs: &[Value]) {
         "hostAliases" => "ip",
         "ports" => "containerPort",
         "containers" | "initContainers" | "env" | "volumes" | "imagePullSecrets" => "name",
+        // Only users' templates have these, and each adds to those beneath it.
+        "envFrom" | "tolerations" => {
+            ours.retain(|old| !theirs.contains(old));
+            return ours.extend_from_slice(theirs);
+        }
         _ => return theirs.clone_into(ours),
     };
     for item in theirs {
@@ -248,6 +253,16 @@ mod tests {
         );
         assert!(container(json!({"name": "worker"})).ends_with("ours is `spark`"));
         assert!(Template::check("t", &json!({"metadata": {"labels": {"limits": "none"}}})).is_ok());
+    }
+
+    #[test]
+    fn a_jobs_own_secrets_join_the_clusters() {
+        let with = |secrets: &[&str]| {
+            let sources = Vec::from_iter(secrets.iter().map(|name| json!({"secretRef": {"name": name}})));
+            Template::check("t", &json!({"spec": {"containers": [{"name": "spark", "envFrom": sources}]}}))
+                .unwrap()
+        };
+        assert_eq!(with(&["db", "a"]).over(&with(&["a", "s3"])), with(&["s3", "db", "a"]));
     }
 
     #[test]

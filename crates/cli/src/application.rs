@@ -76,7 +76,7 @@ pub struct Line<'a> {
 }
 
 fn without_mark(line: &[u8]) -> Option<Vec<u8>> {
-    Some([line.strip_suffix(b"\n")?.strip_suffix(ERROR_MARK.as_bytes())?, b"\n"].concat())
+    Some([line.strip_suffix(b"\n").unwrap_or(line).strip_suffix(ERROR_MARK.as_bytes())?, b"\n"].concat())
 }
 
 /// Hands over each line once, as it was written. To follow is to go on through broken connections until the driver ends.

@@ -90,17 +90,17 @@ pub struct Pages {
     key: String,
     /// A run that starts meanwhile pushes the end of one page onto the next.
     seen: BTreeSet<Id>,
-    skip: usize,
+    page: runs::Page,
 }
 
 impl Pages {
-    pub fn of(client: &Client, cluster: &Cluster) -> Self {
+    pub fn of(client: &Client, cluster: &Cluster, first: runs::Page) -> Self {
         let (connection, key) = connect(client, cluster);
-        Self { connection, key, seen: BTreeSet::new(), skip: 0 }
+        Self { connection, key, seen: BTreeSet::new(), page: first }
     }
 
     pub async fn next(&mut self) -> Result<Option<Vec<RunGroup>>> {
-        let path = format!("/{}/runs?skip={}", self.key, self.skip);
+        let path = format!("/{}/runs?{}", self.key, serde_urlencoded::to_string(&self.page)?);
         let reply = match self.connection.fetch(Method::GET, &path, REPLY_LIMIT, REQUEST_TIMEOUT).await {
             Err(http::Error::Status(405)) => bail!("its gateway is of an earlier release: delete that pod"),
             reply => reply.map_err(|error| away(error.into()))?,
@@ -109,7 +109,7 @@ impl Pages {
         if runs.is_empty() {
             return Ok(None);
         }
-        self.skip += runs.len();
+        self.page.skip += runs.len();
         runs.retain(|run| run.runs.first().is_some_and(|head| self.seen.insert(head.id.clone())));
         Ok(Some(runs))
     }

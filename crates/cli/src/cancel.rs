@@ -27,18 +27,20 @@ impl Args {
     pub async fn run(mut self) -> Result<()> {
         let (client, application) = application::named(&mut self.namespaces, &self.name).await?;
         let api = Api::default_namespaced(client);
-        if application.spec.schedule.is_none() {
-            return cancel(&api, application).await;
-        }
         let name = application.name_any();
+        if application.spec.schedule.is_none() && has_ended(&application) {
+            println!("{name}: It had ended already: {}", summary(&application.status.unwrap_or_default()));
+            return Ok(());
+        }
+        if application.spec.schedule.is_none() {
+            return cancel(&api, vec![application]).await;
+        }
         let runs = api.list(&ListParams::default().labels(&format!("{}={name}", names::SCHEDULE))).await?;
         let active = Vec::from_iter(runs.into_iter().filter(|run| !has_ended(run)));
         if active.is_empty() {
             println!("{name}: No run is under way");
         }
-        for run in active {
-            cancel(&api, run).await?;
-        }
+        cancel(&api, active).await?;
         if !application.spec.suspend {
             println!("The schedule goes on. To stop it, set its spec.suspend.");
         }
@@ -46,23 +48,27 @@ impl Args {
     }
 }
 
-/// Returns once its status is final. That may be another outcome, if the job was just ending.
-async fn cancel(api: &Api<Application>, application: Application) -> Result<()> {
-    let name = application.name_any();
-    if has_ended(&application) {
-        println!("{name}: It had ended already: {}", summary(&application.status.unwrap_or_default()));
-        return Ok(());
+/// Returns once each status is final. That may be another outcome, if a job was just ending.
+async fn cancel(api: &Api<Application>, mut runs: Vec<Application>) -> Result<()> {
+    // Those that wait go first, or the end of a running one would let the next start.
+    runs.sort_by_key(|run| run.status.as_ref().is_some_and(|status| status.attempt > status.ended_attempts));
+    for run in &runs {
+        let name = run.name_any();
+        // With the UID, a namesake that has just taken its place is not cancelled.
+        let patch = json!({"metadata": {"uid": run.uid(), "annotations": {names::CANCEL: "true"}}});
+        let patched = api.patch_metadata(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        patched.with_context(|| format!("cannot cancel {name}"))?;
     }
-    // With the UID, a namesake that has just taken its place is not cancelled.
-    let patch = json!({"metadata": {"uid": application.uid(), "annotations": {names::CANCEL: "true"}}});
-    let patched = api.patch_metadata(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
-    patched.with_context(|| format!("cannot cancel {name}"))?;
-    let ended =
-        await_condition(api.clone(), &name, |found: Option<&Application>| found.is_none_or(has_ended));
-    let Ok(ended) = tokio::time::timeout(OPERATOR_TIMEOUT, ended).await else {
-        bail!("{name} is marked as cancelled, but the operator has not ended it yet: see `tidepool status`");
-    };
-    let status = ended?.and_then(|application| application.status);
-    println!("{name}: {}", status.map_or("Deleted".into(), |status| summary(&status)));
+    for name in runs.iter().map(ResourceExt::name_any) {
+        let ended =
+            await_condition(api.clone(), &name, |found: Option<&Application>| found.is_none_or(has_ended));
+        let Ok(ended) = tokio::time::timeout(OPERATOR_TIMEOUT, ended).await else {
+            bail!(
+                "{name} is marked as cancelled, but the operator has not ended it yet: see `tidepool status`"
+            );
+        };
+        let status = ended?.and_then(|application| application.status);
+        println!("{name}: {}", status.map_or("Deleted".into(), |status| summary(&status)));
+    }
     Ok(())
 }

@@ -1,16 +1,24 @@
 //! `tidepool rerun`
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::runtime::wait::await_condition;
 use kube::{Api, Client, Resource, ResourceExt};
 use tidepool_api::application::{Application, ApplicationSpec, Timetable};
 use tidepool_api::field::duration;
-use tidepool_api::names;
+use tidepool_api::{labels, names};
+use tidepool_client::pods::DriverView;
 
 use crate::application::{self, has_ended};
 use crate::scope::NamespaceArgs;
 use crate::submit::{self, DEFAULT_TTL, Files, Manifest, Mode};
+
+/// A driver has 30 seconds to stop.
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,6 +43,9 @@ impl Args {
         let (client, original) = application::named(&mut self.namespaces, &self.name).await?;
         let mut again = again(&original, self.time.as_deref(), Timestamp::now())?;
         again.spec.ttl = Some(self.ttl);
+        if original.spec.schedule.is_none() {
+            wait_for_last_driver(&client, &original).await?;
+        }
         let manifest = Manifest::new(again, own_secret(client, &original).await?, uploads(&original)?);
         let mode = if self.detach { Mode::Detach } else { Mode::Wait };
         submit::run_and_exit(manifest, mode, &self.namespaces.scope).await
@@ -48,21 +59,29 @@ fn again(original: &Application, time: Option<&str>, now: Timestamp) -> Result<A
     let spec = ApplicationSpec { schedule: None, suspend: false, ..original.spec.clone() };
     let mut again = Application::new(&submit::unique_name(schedule.unwrap_or(&name)), spec);
     again.metadata.namespace = original.namespace();
+    again.metadata.labels = Some(labels::inherited(original.labels()));
     again.labels_mut().extend(schedule.map(|schedule| (names::SCHEDULE.into(), schedule.clone())));
     for key in [names::SCHEDULED_TIME, names::UPLOAD] {
         again
             .annotations_mut()
             .extend(original.annotations().get(key).map(|value| (key.into(), value.clone())));
     }
-    let Some(schedule) = &original.spec.schedule else {
+    let Some(written) = &original.spec.schedule else {
         ensure!(time.is_none(), "--for is for an Application with a schedule, and {name} has none");
         ensure!(
             has_ended(original),
             "{name} has not ended: wait for it, or run `tidepool cancel {name}` first"
         );
+        // A schedule counts only the runs that it controls.
+        let owners = original.owner_references().iter().filter(|_| schedule.is_some());
+        again.owner_references_mut().extend(owners.map(|owner| OwnerReference {
+            controller: None,
+            block_owner_deletion: None,
+            ..owner.clone()
+        }));
         return Ok(again);
     };
-    let timetable = Timetable::try_from(schedule)?;
+    let timetable = Timetable::try_from(written)?;
     let read = |text| {
         timetable
             .read(text)
@@ -73,6 +92,22 @@ fn again(original: &Application, time: Option<&str>, now: Timestamp) -> Result<A
     again.annotations_mut().insert(names::SCHEDULED_TIME.into(), timetable.show(time));
     again.owner_references_mut().extend(original.owner_ref(&()));
     Ok(again)
+}
+
+/// A cancelled Application ends before its driver does, and two drivers of one stream would share its checkpoint.
+async fn wait_for_last_driver(client: &Client, original: &Application) -> Result<()> {
+    let pod = original.status.as_ref().map_or("", |status| &status.driver_pod);
+    if pod.is_empty() {
+        return Ok(());
+    }
+    let has_stopped =
+        |found: Option<&Pod>| found.and_then(DriverView::of).is_none_or(|driver| driver.end.is_some());
+    let stopped = await_condition(Api::<Pod>::default_namespaced(client.clone()), pod, has_stopped);
+    let stopped = tokio::time::timeout(STOP_TIMEOUT, stopped).await;
+    stopped.with_context(|| {
+        format!("its last driver, pod {pod}, has not stopped: see whether its node is lost")
+    })??;
+    Ok(())
 }
 
 /// The Secret that `submit` made for it, which is deleted with it. A Secret of the user's own is only referred to.
@@ -117,7 +152,7 @@ mod tests {
     }
 
     fn schedule() -> Value {
-        json!({"spec": {"suspend": true, "schedule": {"cron": "@daily", "timeZone": "Europe/Berlin"}}})
+        json!({"metadata": {"labels": {"team": "a", labels::INSTANCE: "b"}}, "spec": {"suspend": true, "schedule": {"cron": "@daily", "timeZone": "Europe/Berlin"}}})
     }
 
     #[test]
@@ -127,7 +162,8 @@ mod tests {
         {
             let run = rerun(schedule(), time).unwrap();
             assert_eq!(run.annotations()[names::SCHEDULED_TIME], told);
-            assert!(run.name_any().starts_with("night-") && run.labels()[names::SCHEDULE] == "night");
+            assert!(run.name_any().starts_with("night-"));
+            assert_eq!(json!(run.labels()), json!({"team": "a", names::SCHEDULE: "night"}));
             assert!(run.spec.schedule.is_none() && !run.spec.suspend);
         }
     }

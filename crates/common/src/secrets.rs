@@ -4,37 +4,38 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-/// A name is a secret's if one of its words ends like this, as `trustStorePassword` does, or is one of the short words.
-const ENDINGS: &[&str] = &[
+/// A name is a secret's if it has one of these anywhere, whatever stands between its words.
+const STEMS: &[&str] = &[
     "password",
     "passwd",
     "passphrase",
+    "passcode",
     "secret",
-    "secrets",
-    "token",
     "credential",
-    "credentials",
     "jaas",
     "authorization",
-    "passcode",
-    "key",
-    "pwd",
+    "apikey",
+    "accesskey",
+    "accountkey",
+    "privatekey",
     "connectionstring",
 ];
-const SHORT_WORDS: &[&str] = &["pass", "sig", "signature", "sas"];
-/// What comes before `key` where that is a column, as in `partitionKey`.
-const KEYS_OF_DATA: &[&str] = &[
-    "primary",
-    "foreign",
-    "partition",
-    "sort",
-    "group",
-    "join",
-    "merge",
-    "unique",
-    "record",
-    "row",
-    "shard",
+/// Or if one of its words ends like this, as `signingKey` does.
+const ENDINGS: &[&str] = &["pass", "pwd", "key", "token"];
+/// Or is one of these.
+const WORDS: &[&str] = &["sig", "signature", "sas", "tokens", "tokenvalue"];
+/// These words only end so.
+const ORDINARY: &[&str] = &[
+    "bypass",
+    "compass",
+    "foreignkey",
+    "partitionkey",
+    "sortkey",
+    "groupkey",
+    "joinkey",
+    "mergekey",
+    "recordkey",
+    "rowkey",
 ];
 /// A name that ends like this says where a secret is or how it is used, as `aws.credentials.provider` does.
 const ABOUT_SECRETS: &[&str] = &[
@@ -54,19 +55,16 @@ const ABOUT_SECRETS: &[&str] = &[
 ];
 
 pub fn is_secret_name(name: &str) -> bool {
-    let name = name.strip_prefix("-D").unwrap_or(name);
+    let name = name.strip_prefix("-D").unwrap_or(name).to_ascii_lowercase();
+    let words = || name.split(|c: char| !c.is_ascii_alphanumeric());
     let is_telling = |word: &str| {
         let word = word.trim_end_matches(|c: char| c.is_ascii_digit());
-        let lower = word.to_ascii_lowercase();
-        if lower.strip_suffix("key").is_some_and(|kind| KEYS_OF_DATA.contains(&kind)) {
-            return false;
-        }
-        SHORT_WORDS.contains(&lower.as_str())
-            || word.ends_with("Pass")
-            || ENDINGS.iter().any(|ending| lower.ends_with(ending))
+        WORDS.contains(&word)
+            || ENDINGS.iter().any(|ending| word.ends_with(ending)) && !ORDINARY.contains(&word)
     };
-    name.split(|c: char| !c.is_ascii_alphanumeric()).any(is_telling)
-        && !ABOUT_SECRETS.iter().any(|ending| name.to_ascii_lowercase().ends_with(ending))
+    let joined: String = words().collect();
+    (STEMS.iter().any(|stem| joined.contains(stem)) || words().any(is_telling))
+        && !ABOUT_SECRETS.iter().any(|ending| name.ends_with(ending))
 }
 
 /// Where the secret is in the value of a setting, a variable or an option.
@@ -201,6 +199,10 @@ mod tests {
             ("spark.executorEnv.DB_PWD", "abc", "abc"),
             ("--api-token", "abc", "abc"),
             ("--dbPass", "abc", "abc"),
+            ("-storepass", "abc", "abc"),
+            ("--passwordBase64", "abc", "abc"),
+            ("--api-keys", "abc", "abc"),
+            ("spark.cosmos.primaryKey", "abc", "abc"),
             ("spark.job.command", "load --token abc", "abc"),
             ("", "-Ddb.signingKey=abc", "abc"),
             ("DB_PASSWORD2", "abc", "abc"),
@@ -228,6 +230,7 @@ mod tests {
             ("spark.hadoop.fs.s3a.secret.key", "${env.KEY}"),
             ("spark.jars", "https://${secret:login}@example.com/a.jar"),
             ("--tokenizer", "bert"),
+            ("spark.sql.mapKeyDedupPolicy", "LAST_WIN"),
             ("spark.app.name", "the password report"),
             ("--partitionKey", "day"),
             ("", "abfss://container@lake.dfs.core.windows.net/a"),

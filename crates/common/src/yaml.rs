@@ -30,7 +30,7 @@ impl Serialize for Text<'_> {
             (c.is_control() && !"\n\t".contains(c))
                 || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
         };
-        let starts_with_a_word = self.0.starts_with(|c: char| !c.is_whitespace());
+        let starts_with_a_word = self.0.trim_start_matches('\n').starts_with(|c: char| !c.is_whitespace());
         if self.0.contains('\n') && starts_with_a_word && !self.0.contains(needs_escape) {
             serde_saphyr::LitStr(self.0).serialize(serializer)
         } else {

@@ -15,6 +15,8 @@ pub const CONF_FILE: &str = "/etc/tidepool/spark.conf";
 pub const CLASS_DATA_DIR: &str = "/var/lib/spark/classes";
 /// The servlet filter that closes Spark's pages. Its source is in `guard/`.
 pub const KEY_FILTER: &str = "dev.tidepool.guard.KeyFilter";
+/// The Spark application that puts a job's files in place before its driver starts. Its source is there too.
+pub const STAGER_CLASS: &str = "dev.tidepool.guard.Stager";
 /// A submitter makes this file in the driver's work directory once it has copied everything there.
 pub const UPLOADED_FILE: &str = ".uploaded";
 /// The launcher makes this file in the work directory when the driver has ended, so that the agent ends too.

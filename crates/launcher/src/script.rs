@@ -135,10 +135,15 @@ fn run_driver(driver: &Driver) -> Vec<String> {
         lines.push(format!("export {}=${{digest%% *}}", variable::CONNECT_TOKEN));
     }
     lines.push("set +e".into());
-    let kept =
-        driver.kept_dir.as_ref().map_or("/dev/null".into(), |folder| quote(&format!("{folder}/output")));
-    lines.push(format!("exec > >(exec tee -p -a {kept}); output_copier=$!"));
-    lines.push(format!("exec 2> >(tee -p -a {kept} | sed -u 's/$/{ERROR_MARK}/' >&2); error_copier=$!"));
+    let copy = driver
+        .kept_dir
+        .as_ref()
+        .map_or("cat".into(), |folder| format!("tee -p -a {}", quote(&format!("{folder}/output"))));
+    lines.push(format!("exec > >(exec {copy}); output_copier=$!"));
+    // `sed -u` would read a byte at a time.
+    lines.push(format!(
+        "exec 2> >({copy} | {{ stdbuf -oL sed 's/$/{ERROR_MARK}/' || cat; }} >&2); error_copier=$!"
+    ));
     lines.push("trap 'kill $!' TERM".into());
     lines.push(match driver.stager_arguments {
         0 => format!(r#"{SPARK_SUBMIT} "$@" &"#),

@@ -276,6 +276,22 @@ impl RunGroup {
     }
 }
 
+/// Which page of runs is asked for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Page {
+    pub skip: usize,
+    /// Only those that have shown life since then.
+    pub since: Option<Timestamp>,
+    pub user: Option<String>,
+}
+
+impl Page {
+    pub fn takes(&self, head: &Run) -> bool {
+        self.since.is_none_or(|since| head.seen >= since)
+            && self.user.as_ref().is_none_or(|user| *user == head.user)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Health {

@@ -1,20 +1,41 @@
 //! Hiding secrets in the command lines that are shown.
 
+use std::ops::Range;
+
 use tidepool_common::secrets;
 
 const HIDDEN: &str = "<hidden>";
+/// To hide too much costs nothing here. So beside what `submit` would take for a secret, these count in any part of a name.
+const SUSPECT: [&str; 6] = ["secret", "pass", "pwd", "token", "credential", "key"];
 
 pub fn hide<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let arguments = Vec::from_iter(arguments);
-    let found = secrets::in_arguments(arguments.iter().copied());
-    let hide_one = |(argument, secret): (&str, Option<_>)| {
-        let mut shown = argument.to_owned();
-        if let Some(secret) = secrets::hull(secret.into_iter().chain(login(argument))) {
-            shown.replace_range(secret, HIDDEN);
+    let mut shown = Vec::new();
+    let mut previous = "";
+    for (argument, known) in arguments.iter().zip(secrets::in_arguments(arguments.iter().copied())) {
+        let mut text = argument.to_string();
+        if let Some(secret) =
+            secrets::hull([known, suspect(previous, argument), login(argument)].into_iter().flatten())
+        {
+            text.replace_range(secret, HIDDEN);
         }
-        shown
+        shown.push(text);
+        previous = argument;
+    }
+    shown
+}
+
+/// The value that follows a suspect name, in this argument or as an option's.
+fn suspect(previous: &str, argument: &str) -> Option<Range<usize>> {
+    let name_in = |text: &str| {
+        let lower = text.to_ascii_lowercase();
+        SUSPECT.iter().filter_map(|word| lower.find(word)).min()
     };
-    arguments.into_iter().zip(found).map(hide_one).collect()
+    let value_in = |text: &str, name: usize| Some(name + text[name..].find(['=', ':', ' '])? + 1);
+    if previous.starts_with('-') && name_in(previous).is_some_and(|name| value_in(previous, name).is_none()) {
+        return Some(0..argument.len());
+    }
+    Some(value_in(argument, name_in(argument)?)?..argument.len())
 }
 
 /// A line of a job's output, without the secrets of a command line or a URL.
@@ -37,7 +58,7 @@ fn hide_in_command(line: &str) -> Option<String> {
 
 /// Where the `user:password` of `scheme://user:password@host`, or Oracle's `thin:user/password@host`, stands. In an
 /// argument, unlike a log, that may have spaces and quotes in it.
-fn login(argument: &str) -> Option<std::ops::Range<usize>> {
+fn login(argument: &str) -> Option<Range<usize>> {
     let end = argument.rfind('@')?;
     [("://", ':'), (":thin:", '/')].into_iter().find_map(|(opening, separator)| {
         let start = argument[..end].find(opening)? + opening.len();
@@ -84,6 +105,8 @@ mod tests {
                 "--conf\0spark.hadoop.fs.s3a.access.key={}",
                 "--conf\0spark.executor.extraJavaOptions=-Xss1m -Ddb.PASSWORD={} -Da=b",
                 "--api-token\0{}",
+                "--keyMaterial\0{}",
+                "-Dsig={}",
                 "--token\0--password\0{}",
                 "jdbc:postgresql://db/etl?user=etl&password={}",
                 "jdbc:oracle:thin:etl/{}@db:1521",

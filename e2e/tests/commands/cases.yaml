@@ -162,6 +162,8 @@
   line: >-
     --driver-memory 600m --driver-cores 2 --executor-memory 512m --executor-cores 1 --num-executors 1 --total-executor-cores 1
     -c spark.job.show=heap,spark.driver.cores,spark.executor.cores,spark.executor.instances,spark.cores.max show.jar
+  differs: "`--total-executor-cores` is a limit"
+  more: [driver setting spark.cores.max=1, executor setting spark.cores.max=1]
 - {name: overhead-factor, line: --driver-memory 2g --conf spark.driver.memoryOverheadFactor=0.5 show.jar}
 - {name: least-overhead, line: --conf spark.driver.minMemoryOverhead=600m --conf spark.kubernetes.memoryOverheadFactor=0.2 show.py}
 - {name: supervise, line: --supervise show.jar}

@@ -37,6 +37,33 @@ async fn every_job_sees_what_it_would_in_sparks_own_mode() -> Result<()> {
     with_rig(async |rig| rig.compare(|_| true).await).await
 }
 
+#[tokio::test]
+#[ignore = "needs the sandbox"]
+async fn every_file_that_the_driver_cannot_have_is_named() -> Result<()> {
+    with_rig(async |rig| {
+        for (options, words) in [
+            ("--jars 'local:///opt/app/libs/*.war'", "no file matches /opt/app/libs/*.war"),
+            ("--files local:///opt/app/data", "/opt/app/data is a folder"),
+            ("--files $WEB/none.txt", "cannot fetch none.txt"),
+            ("--files 'local:///opt/app/data/*.txt,conf/app.conf#a.txt'", "would both be a.txt"),
+        ] {
+            let ended = rig.shell(&format!("{} {options} show.py", rig.submit())).await?;
+            let said = String::from_utf8(ended.stderr)?;
+            let outcome = said.lines().last().unwrap_or_default();
+            ensure!(!ended.status.success() && outcome.contains(words), "{options}: {said}");
+        }
+        let options = "--py-files local:///opt/app/mods --archives 'data.zip#two words'";
+        let printed =
+            String::from_utf8(rig.shell(&format!("{} {options} show.py", rig.submit())).await?.stdout)?;
+        ensure!(
+            printed.contains("driver module double") && printed.contains("executor file two words/"),
+            "{printed}"
+        );
+        Ok(())
+    })
+    .await
+}
+
 #[test]
 fn every_case_has_sparks_answer_and_every_difference_its_reason_in_the_manual() -> Result<()> {
     let (answers, manual) = (cases::answers()?, std::fs::read_to_string(paths::repo("docs/migrating.md"))?);

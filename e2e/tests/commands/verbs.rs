@@ -81,7 +81,8 @@ async fn a_schedule_runs_for_a_past_time_until_it_is_cancelled(rig: &Rig<'_>) ->
     let said = namespace.tidepool("cancel leap").await?;
     ensure!(said.starts_with(&format!("{run}: Failed")) && said.contains("(Cancelled)"), "{said}");
     let (status, _) = namespace.ended_application(&run).await?;
-    namespace.finished_pod(status["driverPod"].as_str().context("no driver")?, 60).await?;
+    let driver = format!("pod/{}", status["driverPod"].as_str().context("no driver")?);
+    namespace.kubectl(&["wait", &driver, "--for=jsonpath={.status.phase}=Failed", "--timeout=60s"]).await?;
     ensure!(namespace.application(&run).await?["status"]["attempt"] == 1, "a cancelled run was tried again");
     Ok(run)
 }

@@ -96,7 +96,7 @@ async fn tour(browser: &Browser, first: &str) -> Result<()> {
         ("stages", ".navbar a[href$='/stages/']", "Active Stages"),
         ("stage", "#activeStage-table a.name-link", "SUCCESS"),
         ("queries", ".navbar a[href$='/SQL/']", "Description"),
-        ("plan", ":is(#running-table, #sql-table) a[href*='/execution']", "number of output rows"),
+        ("plan", ":is(#running-table, #sql-table) a[href*='/execution']", "Range"),
         ("executors", ".navbar a[href$='/executors/']", "stderr"),
         ("log", "tr:last-child a[href*='logType=stderr']", "Running task"),
         ("home", "a", "Why it stays"),

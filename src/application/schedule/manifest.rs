@@ -5,9 +5,8 @@ use kube::ResourceExt;
 use serde_json::json;
 use tidepool_api::application::{Application, ApplicationSpec};
 use tidepool_api::digest::digest;
-use tidepool_api::names;
+use tidepool_api::{labels, names};
 
-use crate::application::gitops;
 use crate::cluster::drivers;
 
 /// The name of the run for a time: its parent's, and the minutes since 1970.
@@ -27,8 +26,7 @@ pub fn run(parent: &Application, name: &str, time: Option<String>) -> Applicatio
     let owner = drivers::owner(&parent_name, &parent.uid().unwrap_or_default());
     run.metadata.owner_references = Some(vec![owner]);
 
-    let mut labels = parent.labels().clone();
-    labels.retain(|key, _| !key.starts_with(names::PREFIX) && !gitops::is_ownership_label(key));
+    let mut labels = labels::inherited(parent.labels());
     labels.insert(names::SCHEDULE.into(), parent_name);
     run.metadata.labels = Some(labels);
 

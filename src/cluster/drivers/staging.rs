@@ -2,9 +2,13 @@
 
 use tidepool_api::application::settings::{ARCHIVES, FILE_LISTS, PACKAGES};
 use tidepool_api::spark_conf::{SparkConf, items};
+use tidepool_common::text::starts_with_any;
+use tidepool_launcher::plan::STAGER_CLASS;
 
-const STAGER: &str = "dev.tidepool.guard.Stager";
-const JAVA_OPTIONS: &str = "spark.driver.extraJavaOptions";
+use crate::pods::guard;
+
+/// What the stager takes in place of a setting's name, for the program.
+const MAIN: &str = "main";
 
 pub struct Staging {
     /// What spark-submit is given, after the job's settings, to run the stager. It is empty if all files are in place.
@@ -21,7 +25,7 @@ impl Staging {
         // Only the stager has the job's packages when it downloads, and they may bring the file system.
         if conf.contains_key(PACKAGES) && is_remote(main) {
             staged_main = file_name(main).into();
-            lists.extend(["main".into(), format!("{main}#{staged_main}")]);
+            lists.extend([MAIN.into(), format!("{main}#{staged_main}")]);
         }
         let is_ready = |key: &str| {
             conf.get(key).is_none_or(|list| items(list).all(|item| key != ARCHIVES && is_plain_name(item)))
@@ -32,10 +36,15 @@ impl Staging {
         for (key, _) in FILE_LISTS {
             lists.extend(conf.remove(key).into_iter().flat_map(|list| [key.into(), list]));
         }
-        let java_options =
-            format!("{JAVA_OPTIONS}={}", for_stager(conf.get(JAVA_OPTIONS).map_or("", String::as_str)));
-        let start = ["--conf", &java_options, "--class", STAGER, "spark-internal", properties_file];
-        Self { arguments: start.map(String::from).into_iter().chain(lists).collect(), main: staged_main }
+        let mut arguments = Vec::new();
+        for key in ["spark.driver.extraJavaOptions", guard::JAVA_OPTIONS] {
+            if let Some(options) = conf.get(key).and_then(|options| without_missing_agents(options)) {
+                arguments.extend(["--conf".into(), format!("{key}={options}")]);
+            }
+        }
+        arguments.extend(["--class", STAGER_CLASS, "spark-internal", properties_file].map(String::from));
+        arguments.extend(lists);
+        Self { arguments, main: staged_main }
     }
 }
 
@@ -53,12 +62,14 @@ fn file_name(address: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
-/// A download may need the job's proxy or trust store, but its agents may be among the files. Our own agent leaves a
-/// JVM with the last property alone.
-fn for_stager(java_options: &str) -> String {
-    let is_agent = |option: &&str| option.starts_with("-javaagent:") || option.starts_with("-agent");
-    let kept = java_options.split(' ').filter(|option| !is_agent(option));
-    kept.chain(["-Dtidepool.practice"]).collect::<Vec<_>>().join(" ")
+/// The stager has the job's Java options, since a download may need its proxy or its trust store. But an agent may be
+/// among the files that it has yet to fetch. `None` if there is none.
+fn without_missing_agents(java_options: &str) -> Option<String> {
+    let is_jobs_agent = |option: &&str| {
+        starts_with_any(option, &["-javaagent:", "-agentpath:"]) && !option.contains(guard::JAR_IN_WORK_DIR)
+    };
+    let (agents, rest): (Vec<_>, Vec<_>) = java_options.split(' ').partition(is_jobs_agent);
+    (!agents.is_empty()).then(|| rest.join(" "))
 }
 
 #[cfg(test)]
@@ -86,10 +97,11 @@ mod tests {
 
     #[test]
     fn a_program_whose_file_system_may_be_in_a_package_is_staged_without_the_jobs_agents() {
-        let mut conf = strings([(PACKAGES, "a:b:1"), (JAVA_OPTIONS, "-Dproxy=p -javaagent:a.jar")]);
+        let mut conf =
+            strings([(PACKAGES, "a:b:1"), ("spark.driver.extraJavaOptions", "-Dproxy=p -javaagent:a.jar")]);
         let staging = Staging::take_from(&mut conf, "s3a://lake/job.py", "f");
         assert_eq!(staging.main, "job.py");
-        assert_eq!(staging.arguments[1], format!("{JAVA_OPTIONS}=-Dproxy=p -Dtidepool.practice"));
+        assert_eq!(staging.arguments[1], "spark.driver.extraJavaOptions=-Dproxy=p");
         assert_eq!(staging.arguments[5..], ["f", "main", "s3a://lake/job.py#job.py"]);
     }
 }

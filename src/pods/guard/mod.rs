@@ -11,11 +11,11 @@ use super::keys::SUCCESSOR_KEY;
 use super::{SparkPod, config_map_volume};
 
 /// Spark puts these before a job's `spark.driver.extraJavaOptions`, so that setting cannot displace the guard.
-const JAVA_OPTIONS: &str = "spark.driver.defaultJavaOptions";
-/// The jar names itself here, unless a job's own value displaces it.
+pub const JAVA_OPTIONS: &str = "spark.driver.defaultJavaOptions";
+/// The jar names itself here too, but a value of the job's or the image's would displace that.
 const PLUGINS: &str = "spark.plugins.defaultList";
 const PLUGIN: &str = "dev.tidepool.guard.Plugin";
-const JAR_IN_WORK_DIR: &str = ".tidepool-guard.jar";
+pub const JAR_IN_WORK_DIR: &str = ".tidepool-guard.jar";
 
 /// `make generate` builds it, and `make lint` fails when it differs from its sources.
 pub const JAR: &[u8] = include_bytes!("../../../guard/guard.jar");
@@ -35,10 +35,13 @@ pub fn load_in(conf: &mut SparkConf, role: Role) {
         None => ours,
     };
     conf.insert(JAVA_OPTIONS.into(), options);
-    // An empty list is how a job turns the guard off.
-    if let Some(theirs) = conf.get(PLUGINS).filter(|theirs| !theirs.trim().is_empty()) {
-        conf.insert(PLUGINS.into(), format!("{theirs},{PLUGIN}"));
-    }
+    let plugins = match conf.get(PLUGINS).map(|theirs| theirs.trim()) {
+        // An empty list is how a job turns the guard off.
+        Some("") => return,
+        Some(theirs) => format!("{theirs},{PLUGIN}"),
+        None => PLUGIN.into(),
+    };
+    conf.insert(PLUGINS.into(), plugins);
 }
 
 impl SparkPod {

@@ -183,7 +183,7 @@ impl Shipment {
         let mut unfinished_executors = BTreeSet::new();
         for file in &source.files {
             let upload = self.uploads.entry(file.stream.clone()).or_default();
-            let rests = spares_writes && source.is_live && file.is_live && upload.is_resting();
+            let rests = spares_writes && source.is_live && file.is_live && upload.is_resting(file);
             let file_has_more = !rests && upload.ship(link, &self.note.id, file).await?;
             has_more |= file_has_more;
             if file_has_more || file.is_live {
@@ -216,8 +216,10 @@ fn rest(age: Duration) -> Duration {
 }
 
 impl Upload {
-    fn is_resting(&self) -> bool {
-        self.caught_up.is_some_and(|(first, latest)| latest.elapsed() < rest(latest - first))
+    /// A log that has rolled over is read at once, since one that rolled twice would leave a gap.
+    fn is_resting(&self, file: &File) -> bool {
+        !file.has_rolled_since(self.progress.position)
+            && self.caught_up.is_some_and(|(first, latest)| latest.elapsed() < rest(latest - first))
     }
 
     /// Says whether there may be more.

@@ -263,6 +263,12 @@ impl File {
         Ok((bytes, (0, end), is_full))
     }
 
+    pub fn has_rolled_since(&self, known: Option<Position>) -> bool {
+        let Some((inode, _)) = known.filter(|_| self.stream != runs::events()) else { return false };
+        let stat = |folder| rustix::fs::statat(folder, &self.name, AtFlags::SYMLINK_NOFOLLOW).ok();
+        self.folder().ok().and_then(stat).is_some_and(|stat| stat.st_ino != inode)
+    }
+
     /// `None` unless it is a scratch file.
     fn own_length(&self) -> Option<u64> {
         if !self.is_scratch {

@@ -9,6 +9,7 @@ pub(crate) mod python;
 mod vm;
 
 use anyhow::{Context, anyhow};
+use tidepool_launcher::plan::STAGER_CLASS;
 use tidepool_wire::jvm::{Jvm, Vm};
 use tidepool_wire::secrets;
 
@@ -36,12 +37,11 @@ impl Watcher {
         jvms
     }
 
-    /// `None` if the process has just ended, or only makes a class-data archive.
+    /// `None` if the process has just ended, or only makes a class-data archive or fetches a job's files.
     fn read(&self, process: &Process, pod: &[Process]) -> Option<Jvm> {
-        let arguments = process
-            .arguments()
-            .ok()
-            .filter(|all| !all.iter().any(|argument| argument == "-Dtidepool.practice"))?;
+        let arguments = process.arguments().ok().filter(|all| {
+            !all.iter().any(|argument| argument == "-Dtidepool.practice" || argument == STAGER_CLASS)
+        })?;
         let maps = process.maps();
         let vm = match &maps {
             Ok(maps) => read_vm(process, maps),

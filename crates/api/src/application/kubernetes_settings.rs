@@ -11,7 +11,8 @@ use crate::spark_conf::SparkConf;
 pub const TEMPLATE_FILE: &str = "spark.kubernetes.driver.podTemplateFile";
 pub const DRIVER_ENV: &str = "spark.kubernetes.driverEnv.";
 /// The image of both the driver and the executors.
-pub(crate) const SHARED_IMAGE: &str = "spark.kubernetes.container.image";
+pub const SHARED_IMAGE: &str = "spark.kubernetes.container.image";
+pub const DRIVER_IMAGE: &str = "spark.kubernetes.driver.container.image";
 const YARNS_DRIVER_ENV: &str = "spark.yarn.appMasterEnv.";
 const VOLUMES: &str = "spark.kubernetes.driver.volumes.";
 /// Spark spills to the volumes whose names begin like this.
@@ -30,6 +31,10 @@ pub(crate) fn is_reference(key: &str) -> bool {
     let kinds =
         [".secrets.", ".secretKeyRef.", ".pullSecrets", ".volumes.", ".label.", ".annotation.", ".selector."];
     key.starts_with("spark.kubernetes.") && kinds.iter().any(|kind| key.contains(kind))
+}
+
+pub(crate) fn is_variable(key: &str) -> bool {
+    key.starts_with(DRIVER_ENV) || key.starts_with(YARNS_DRIVER_ENV)
 }
 
 impl DriverPod {
@@ -85,8 +90,7 @@ impl DriverPod {
 
     /// [`SHARED_IMAGE`] stays, since it has no effect on executors.
     fn take_image(&mut self, conf: &mut SparkConf) {
-        self.image =
-            conf.remove("spark.kubernetes.driver.container.image").or(conf.get(SHARED_IMAGE).cloned());
+        self.image = conf.remove(DRIVER_IMAGE).or(conf.get(SHARED_IMAGE).cloned());
         if let Some(policy) = conf.remove("spark.kubernetes.container.image.pullPolicy") {
             self.container["imagePullPolicy"] = json!(policy);
         }
@@ -100,15 +104,21 @@ impl DriverPod {
         let mut variables = take_family(conf, YARNS_DRIVER_ENV);
         variables.extend(take_family(conf, DRIVER_ENV));
         for (name, value) in variables {
-            let mut references = Vec::new();
-            let value = secret_reference::for_kubelet(&value, secret.is_some(), |key| {
-                let helper = format!("TIDEPOOL_SECRET_{name}_{}", references.len() + 1);
-                references.push(from_secret(&helper, secret.unwrap_or_default(), key));
-                helper
-            });
-            for variable in references.into_iter().chain([json!({"name": name, "value": value})]) {
-                push(&mut self.container["env"], variable);
-            }
+            let variable = match secret.filter(|_| secret_reference::is_in(&value)) {
+                Some(secret) => {
+                    let problem =
+                        "a variable takes a Secret's value only whole: put all of it into the Secret";
+                    let key = secret_reference::whole(&value);
+                    from_secret(
+                        &name,
+                        secret,
+                        key.ok_or_else(|| invalid(&format!("{DRIVER_ENV}{name}"), problem))?,
+                    )
+                }
+                // Kubernetes would put a variable's value in place of `$(NAME)`.
+                None => json!({"name": name, "value": value.replace('$', "$$")}),
+            };
+            push(&mut self.container["env"], variable);
         }
         let prefix = "spark.kubernetes.driver.secretKeyRef.";
         for (name, value) in take_family(conf, prefix) {
@@ -248,10 +258,11 @@ mod tests {
     #[test]
     fn a_variable_stays_text_and_gets_its_secret_from_the_kubelet() {
         let template =
-            template("driverEnv.A=$(B)-${secret:login} driver.secretKeyRef.C=db:password").unwrap();
+            template("driverEnv.A=$(B) driverEnv.B=${secret:login} driver.secretKeyRef.C=db:password")
+                .unwrap();
         let expected = json!([
-            from_secret("TIDEPOOL_SECRET_A_1", "job", "login"),
-            {"name": "A", "value": "$$(B)-$(TIDEPOOL_SECRET_A_1)"},
+            {"name": "A", "value": "$$(B)"},
+            from_secret("B", "job", "login"),
             from_secret("C", "db", "password"),
         ]);
         assert_eq!(template["spec"]["containers"][0]["env"], expected);
@@ -272,6 +283,7 @@ mod tests {
     fn what_is_incomplete_is_refused_by_name() {
         for (settings, words) in [
             ("driver.secretKeyRef.A=db", "secretKeyRef.A]: must be written SECRET:KEY"),
+            ("driverEnv.A=a${secret:b}", "driverEnv.A]: a variable takes a Secret's value only whole"),
             ("driver.volumes.nfs=a", "volumes.nfs]: must be written"),
             ("driver.volumes.nfs.in.mount.path=/in", "volumes.nfs.in.*]: lacks options.path"),
             ("driver.volumes.csi.in.mount.path=/in", "volumes.csi.in.*]: has a type other than"),

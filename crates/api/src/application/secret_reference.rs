@@ -10,7 +10,12 @@ pub fn is_in(text: &str) -> bool {
     first(text).is_some()
 }
 
-/// `text` for a container's argument or variable, where Kubernetes puts a variable's value in place of `$(NAME)`, and
+/// The key, if `text` is one reference and nothing else.
+pub fn whole(text: &str) -> Option<&str> {
+    first(text).filter(|(before, _, after)| before.is_empty() && after.is_empty()).map(|(_, key, _)| key)
+}
+
+/// `text` for a container's argument, where Kubernetes puts a variable's value in place of `$(NAME)`, and
 /// reads `$$` as `$`. `variable` names one that has the value of a key. Without a Secret, a reference is only text.
 pub fn for_kubelet(mut text: &str, has_secret: bool, mut variable: impl FnMut(&str) -> String) -> String {
     let mut written = String::new();

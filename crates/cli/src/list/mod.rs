@@ -6,13 +6,14 @@ use std::cmp::Reverse;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use kube::{Client, ResourceExt};
+use kube::ResourceExt;
 use strum::IntoEnumIterator;
 use tidepool_api::application::{Application, Phase};
 use tidepool_api::cluster::Cluster;
 use tidepool_client::refusal;
 use tidepool_common::table;
 use tidepool_common::time::elapsed;
+use tidepool_wire::runs::Page;
 use tidepool_wire::usage::Span;
 
 use self::row::{Filter, Row};
@@ -68,13 +69,15 @@ impl Args {
         let mut rows =
             Vec::from_iter(applications.iter().map(Row::of_application).filter(|row| filter.takes(row)));
         let is_wanted = |row: &Row| filter.takes(row) && !applications.iter().any(|it| row.belongs_to(it));
+        let first = Page { skip: 0, since: Some(filter.times.start), user: filter.user.clone() };
         for cluster in self.namespaces.clusters(&client).await? {
             if cluster.spec.history.is_none()
                 || filter.cluster.as_ref().is_some_and(|name| *name != cluster.name_any())
             {
                 continue;
             }
-            match archived(&client, &cluster, self.limit, is_wanted).await {
+            match archived(Pages::of(&client, &cluster, first.clone()), &cluster, self.limit, is_wanted).await
+            {
                 Ok(archived) => rows.extend(archived),
                 Err(error) => {
                     eprintln!(
@@ -100,12 +103,11 @@ impl Args {
 
 /// The latest that are wanted. They are more than `limit` if the archive has more.
 async fn archived(
-    client: &Client,
+    mut pages: Pages,
     cluster: &Cluster,
     limit: usize,
     is_wanted: impl Fn(&Row) -> bool,
 ) -> Result<Vec<Row>> {
-    let mut pages = Pages::of(client, cluster);
     let mut rows = Vec::new();
     while rows.len() <= limit
         && let Some(runs) = pages.next().await?

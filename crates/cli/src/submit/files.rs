@@ -59,6 +59,8 @@ impl Collector {
     pub fn add_program(&mut self, written: &str) -> Result<String> {
         match local_path(written).filter(|_| written != "spark-internal") {
             Some(path) => self.take(Path::new(&path), None),
+            // Executors fetch a jar by its name.
+            None if written.ends_with(".jar") => self.add_remote(written, None).map(|()| written.into()),
             None => Ok(written.into()),
         }
     }
@@ -89,11 +91,7 @@ impl Collector {
             shown(written)
         );
         let Some(path) = local_path(address) else {
-            let path = address.split('?').next().unwrap_or_default();
-            let name = alias.or(path.rsplit('/').next()).unwrap_or_default();
-            if !name.contains(PATTERN_SIGNS) {
-                self.claim(name, &shown(address))?;
-            }
+            self.add_remote(address, alias)?;
             return Ok(vec![written.into()]);
         };
         let mut entries = Vec::new();
@@ -106,7 +104,24 @@ impl Collector {
                 _ => self.take(&path, alias)?,
             });
         }
+        if let Some(odd) =
+            entries.iter().find(|entry| entry.contains(PATTERN_SIGNS) || entry.contains([',', '{']))
+        {
+            bail!(
+                "Spark would read the name {odd:?} as a list or a pattern: rename the file, or write FILE#NAME"
+            );
+        }
         Ok(entries)
+    }
+
+    fn add_remote(&mut self, address: &str, alias: Option<&str>) -> Result<()> {
+        let path = address.split('?').next().unwrap_or_default();
+        match alias.or(path.rsplit('/').next()).unwrap_or_default() {
+            "" if address.starts_with("local:") => Ok(()),
+            "" => bail!("{:?} is a folder: put it into a zip archive, or write a pattern", shown(address)),
+            name if name.contains(PATTERN_SIGNS) => Ok(()),
+            name => self.claim(name, &shown(address)),
+        }
     }
 
     fn take(&mut self, path: &Path, alias: Option<&str>) -> Result<String> {

@@ -10,7 +10,7 @@ use tidepool_api::application::{
     self, Application, ApplicationSpec, Driver, Restart, ValidApplication, spark_mebibytes,
 };
 use tidepool_api::field::duration;
-use tidepool_api::spark_conf::{SparkConf, items};
+use tidepool_api::spark_conf::{CORES_MAX, EXECUTOR_CORES, SparkConf, items};
 use tidepool_api::{cluster, labels, names};
 
 use super::files::{Collector, Files};
@@ -62,13 +62,17 @@ pub fn read(args: &Args) -> Result<Reading> {
     application.metadata.namespace = namespace;
     // A setting that is refused is named with its own value.
     ValidApplication::try_from(&application)?;
-    check_limits(&application.spec)?;
+    check_limits(&application)?;
     warnings.extend(settings::warning(&application.spec.spark_conf));
 
     let mut secrets = Secrets::default();
     secrets.take_from(&mut application.spec);
     if args.dry_run && !secrets.0.is_empty() {
         warnings.push("the Secret has what looks like a password: seal it, or keep it out of Git".into());
+    }
+    if collector.files.need_upload() {
+        let which = if args.dry_run { "true".into() } else { serde_json::to_string(&collector.files)? };
+        application.annotations_mut().insert(names::UPLOAD.into(), which);
     }
     Ok(Reading {
         manifest: with_files(application, collector.files, secrets)?,
@@ -136,13 +140,25 @@ fn driver(args: &Args, conf: &mut SparkConf) -> Result<Driver> {
 }
 
 /// What the API server would refuse, so that `--dry-run` does too.
-fn check_limits(spec: &ApplicationSpec) -> Result<()> {
+fn check_limits(application: &Application) -> Result<()> {
+    let is_name =
+        |name: &str| labels::is_value(name) && !name.contains(|c| matches!(c, 'A'..='Z' | '_' | '.'));
+    if let Some(namespace) = application.namespace() {
+        ensure!(is_name(&namespace), "{namespace:?} is not a namespace's name");
+    }
+    let spec = &application.spec;
     let name = &spec.cluster;
-    let is_name = name.starts_with(|c: char| c.is_ascii_lowercase())
-        && name.len() <= cluster::LONGEST_NAME
-        && labels::is_value(name)
-        && !name.contains(|c| matches!(c, 'A'..='Z' | '_' | '.'));
-    ensure!(is_name, "{name:?} is not a Cluster's name: `tidepool status -A` lists them");
+    ensure!(
+        is_name(name)
+            && name.starts_with(|c: char| c.is_ascii_lowercase())
+            && name.len() <= cluster::LONGEST_NAME,
+        "{name:?} is not a Cluster's name: `tidepool status -A` lists them"
+    );
+    for key in ["spark.executor.instances", EXECUTOR_CORES, CORES_MAX] {
+        if let Some(Value::String(text)) = spec.spark_conf.get(key) {
+            ensure!(text.trim().parse::<u32>().is_ok(), "{key} is {text:?}, and not a whole number");
+        }
+    }
     for (flag, text) in [("--timeout", &spec.timeout), ("--ttl", &spec.ttl)] {
         text.as_ref().map(|text| duration(flag, text)).transpose()?;
     }
@@ -153,13 +169,10 @@ fn check_limits(spec: &ApplicationSpec) -> Result<()> {
     Ok(())
 }
 
-fn with_files(mut application: Application, files: Files, secrets: Secrets) -> Result<Manifest> {
+fn with_files(application: Application, files: Files, secrets: Secrets) -> Result<Manifest> {
     let mut data = files.contents()?;
     data.extend(secrets.0.into_iter().map(|(key, value)| (key, ByteString(value.into()))));
     let secret = (!data.is_empty()).then(|| Secret { data: Some(data), ..Default::default() });
-    if files.need_upload() {
-        application.annotations_mut().insert(names::UPLOAD.into(), serde_json::to_string(&files)?);
-    }
     Ok(Manifest::new(application, secret, files))
 }
 

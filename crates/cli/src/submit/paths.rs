@@ -6,22 +6,22 @@ use tidepool_api::spark_conf::SparkConf;
 
 use super::files::Files;
 
-const WITH_PATHS: [&str; 4] = [
-    "spark.driver.extraClassPath",
-    "spark.driver.extraJavaOptions",
-    "spark.executor.extraClassPath",
-    "spark.executor.extraJavaOptions",
-];
+const DRIVERS: [&str; 2] = ["spark.driver.extraClassPath", "spark.driver.extraJavaOptions"];
+/// An executor gets its files only after its JVM has started, so there a full path stays. The image may have it too.
+const EXECUTORS: &str = "spark.executor.extraJavaOptions";
 /// What stands before and after a path in those.
 const BORDERS: [char; 6] = [' ', '=', ':', ',', '"', '\''];
 
 /// Writes the name that the driver has for each file in place of its path on this machine.
 pub fn follow_files(conf: &mut SparkConf, files: &Files) {
-    for key in WITH_PATHS {
+    for key in DRIVERS.into_iter().chain([EXECUTORS]) {
         let Some(value) = conf.get_mut(key) else { continue };
         let follow = |piece: &str| {
             let path = piece.trim_end_matches(BORDERS);
-            new_names(path, files).map_or(piece.into(), |names| names + &piece[path.len()..])
+            let stays = key == EXECUTORS && path.starts_with('/');
+            new_names(path, files)
+                .filter(|_| !stays)
+                .map_or(piece.into(), |names| names + &piece[path.len()..])
         };
         *value = value.split_inclusive(BORDERS).map(follow).collect();
     }
@@ -43,7 +43,7 @@ fn new_names(path: &str, files: &Files) -> Option<String> {
 }
 
 /// Spark's guide sets these variables to a packed environment or a PEX. Many people also have them set to a Python of
-/// their own machine, which a pod lacks. Returns a warning for each of that kind.
+/// their own machine, which a pod lacks. Returns a warning for each that is not plainly the first.
 pub fn adopt_python(conf: &mut SparkConf) -> Vec<String> {
     let mut warnings = Vec::new();
     for (variable, key) in
@@ -59,18 +59,17 @@ pub fn adopt_python(conf: &mut SparkConf) -> Vec<String> {
             let lists = ["spark.files", "spark.archives"].into_iter().filter_map(|key| conf.get(key));
             lists.flat_map(|list| list.split([',', '#', '/'])).any(|entry| name == entry)
         };
-        let is_in_pod = if path.is_absolute() {
-            !path.exists()
-        } else {
-            path.iter().find(|part| *part != ".").is_some_and(is_shipped)
-        };
-        if is_in_pod {
-            conf.insert(key.into(), python);
-        } else {
+        if path.is_absolute() && !path.exists() {
+            warnings.push(format!(
+                "{variable} is {python:?}, which this machine lacks, so it is looked for in the image"
+            ));
+        } else if path.is_absolute() || !path.iter().find(|part| *part != ".").is_some_and(is_shipped) {
             warnings.push(format!(
                 "{variable} is not among the job's files, so it is not used: to use it anyway, set {key}"
             ));
+            continue;
         }
+        conf.insert(key.into(), python);
     }
     warnings
 }

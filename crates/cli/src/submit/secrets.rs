@@ -17,7 +17,7 @@ impl Secrets {
     pub fn take_from(&mut self, spec: &mut ApplicationSpec) {
         for (key, value) in &mut spec.spark_conf {
             if let Value::String(value) = value {
-                self.take(spark_conf::secret_in(key, value), value);
+                self.take_from_setting(key, value);
             }
         }
         let lists = [&mut spec.jars, &mut spec.py_files, &mut spec.packages];
@@ -28,6 +28,19 @@ impl Secrets {
         for (argument, secret) in spec.arguments.iter_mut().zip(found) {
             self.take(secret, argument);
         }
+    }
+
+    /// A secret reaches to the end of its text, but the operator has to see each Java agent that follows it.
+    fn take_from_setting(&mut self, key: &str, value: &mut String) {
+        const AGENT: &str = " -javaagent:";
+        if !key.ends_with("JavaOptions") {
+            return self.take(spark_conf::secret_in(key, value), value);
+        }
+        let mut pieces = Vec::from_iter(value.split(AGENT).map(String::from));
+        for piece in &mut pieces {
+            self.take(spark_conf::secret_in(key, piece), piece);
+        }
+        *value = pieces.join(AGENT);
     }
 
     fn take(&mut self, secret: Option<Range<usize>>, value: &mut String) {

@@ -25,23 +25,35 @@ const COMMON: &[&str] = &[
     "executor.memory",
     "executor.memoryOverhead",
     "jars.packages",
+    "memory.fraction",
+    "memory.offHeap.enabled",
+    "memory.offHeap.size",
+    "network.timeout",
     "pyspark.python",
     "serializer",
     "sql.adaptive.enabled",
     "sql.ansi.enabled",
+    "sql.autoBroadcastJoinThreshold",
+    "sql.broadcastTimeout",
+    "sql.catalogImplementation",
     "sql.extensions",
+    "sql.files.maxPartitionBytes",
     "sql.session.timeZone",
     "sql.shuffle.partitions",
+    "sql.sources.partitionOverwriteMode",
     "sql.warehouse.dir",
     "submit.pyFiles",
+    "task.maxFailures",
 ];
-const MOST_SLIPS: usize = 2;
+/// A shorter key with two letters changed is as likely to be another word.
+const LONG_KEY: usize = 12;
 
 pub fn warnings(conf: &SparkConf) -> Vec<String> {
     let warning = |key: &String| {
         let rest = key.strip_prefix("spark.").filter(|rest| !COMMON.contains(rest))?;
+        let slips = if rest.len() < LONG_KEY { 1 } else { 2 };
         let is_near = |known: &&&str| {
-            known.len().abs_diff(rest.len()) <= MOST_SLIPS && strsim::osa_distance(known, rest) <= MOST_SLIPS
+            known.len().abs_diff(rest.len()) <= slips && strsim::osa_distance(known, rest) <= slips
         };
         let meant = COMMON.iter().find(is_near)?;
         Some(format!("Spark has no setting {key:?}: did you mean spark.{meant}?"))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidepool_common::time::elapsed;
 use tidepool_wire::Id;
-use tidepool_wire::runs::{Run, RunGroup};
+use tidepool_wire::runs::{Page, Run, RunGroup};
 
 use super::liveness::Liveness;
 
@@ -86,8 +86,9 @@ impl Index {
         Some(self.found(self.driver_of(run).unwrap_or(run)))
     }
 
-    pub fn latest(&self, skip: usize, count: usize) -> Vec<RunGroup> {
-        self.heads().rev().skip(skip).take(count).map(|head| self.found(head)).collect()
+    pub fn latest(&self, page: &Page, count: usize) -> Vec<RunGroup> {
+        let heads = self.heads().rev().filter(|head| page.takes(head));
+        heads.skip(page.skip).take(count).map(|head| self.found(head)).collect()
     }
 
     /// A head, and the applications that agree that it is their driver. So every run is in one family at most.

@@ -315,9 +315,9 @@ impl Archive {
     }
 
     /// The latest first, without their outputs.
-    pub fn latest(&self, skip: usize, count: usize) -> Result<Vec<RunGroup>> {
+    pub fn latest(&self, page: &runs::Page, count: usize) -> Result<Vec<RunGroup>> {
         self.store()?;
-        Ok(lock(&self.state).index.latest(skip, count))
+        Ok(lock(&self.state).index.latest(page, count))
     }
 
     pub fn is_over(&self, run: &Id) -> bool {

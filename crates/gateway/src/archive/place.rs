@@ -92,6 +92,7 @@ impl Options {
         // Not every store can delete several objects in one request, and single deletes cost nothing.
         let mut builder = AmazonS3Builder::from_env()
             .with_bucket_name(bucket)
+            .with_allow_http(true)
             .with_retry(retry)
             .with_disable_bulk_delete(true);
         if let Some(folder) = &self.credentials {
@@ -100,7 +101,7 @@ impl Options {
         let _ = crate::cryptography().install_default();
         let prefix =
             object_store::path::Path::parse(format!("{prefix}/{VERSION}")).context("spec.history.url")?;
-        Ok(Arc::new(PrefixStore::new(builder.with_allow_http(true).build()?, prefix)))
+        Ok(Arc::new(PrefixStore::new(builder.build()?, prefix)))
     }
 
     pub(super) fn is_bucket(&self) -> bool {
@@ -118,18 +119,17 @@ fn with_credentials(mut builder: AmazonS3Builder, folder: &Path) -> Result<Amazo
         let value = encoding_rs::UTF_8.decode(&std::fs::read(file.path())?).0.trim().to_owned();
         values.insert(file.file_name().to_string_lossy().to_lowercase(), value);
     }
-    // These options replace the client's others, so they come first.
-    if let Some(bundle) = values.remove("aws_ca_bundle") {
-        let authorities = Certificate::from_pem_bundle(bundle.as_bytes())?;
-        ensure!(
-            !authorities.is_empty(),
-            "AWS_CA_BUNDLE in spec.history.secretRef must have the certificates, not a path"
-        );
+    let mut is_empty = true;
+    let authorities =
+        values.get("aws_ca_bundle").map(|bundle| Certificate::from_pem_bundle(bundle.as_bytes()));
+    // Where it is a path, as for other programs, it has no effect. These options replace the client's, so they come first.
+    if let Some(authorities) = authorities.transpose()?.filter(|authorities| !authorities.is_empty()) {
         let options =
             authorities.into_iter().fold(ClientOptions::new(), ClientOptions::with_root_certificate);
-        builder = builder.with_client_options(options);
+        builder = builder.with_client_options(options.with_allow_http(true));
+        values.remove("aws_ca_bundle");
+        is_empty = false;
     }
-    let mut is_empty = true;
     for (name, value) in values {
         let name = if name == "aws_s3_endpoint" { "aws_endpoint" } else { &name };
         match name.parse() {

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! POST /UID/runs                        a note
-//! GET  /UID/runs?skip=N                 a page of runs, the latest first
+//! GET  /UID/runs?skip=N&since=T&user=U  a page of runs, the latest first
 //! GET  /UID/runs/NAME                   what is found by that ID or name, or null
 //! POST /UID/runs/ID/STREAM?offset=N     bytes; the reply is the stream's length, or null once it takes no more
 //! GET  /UID/runs/ID/STREAM?tail=LINES   its text
@@ -59,11 +59,6 @@ impl IntoResponse for Failure {
 #[derive(Deserialize)]
 struct Offset {
     offset: u64,
-}
-
-#[derive(Deserialize)]
-struct Skip {
-    skip: usize,
 }
 
 #[derive(Deserialize)]
@@ -172,9 +167,9 @@ async fn append(
 
 async fn latest(
     State(archive): State<Arc<Archive>>,
-    Query(Skip { skip }): Query<Skip>,
+    Query(page): Query<runs::Page>,
 ) -> Result<Json<Vec<RunGroup>>, Failure> {
-    Ok(Json(archive.latest(skip, PAGE)?))
+    Ok(Json(archive.latest(&page, PAGE)?))
 }
 
 async fn find(

@@ -43,7 +43,9 @@ fn parsed(query: &str) -> Query {
 /// For the first page.
 pub fn list(archive: &Archive, query: &str) -> String {
     let skip = parsed(query).skip;
-    let runs = archive.latest(skip, ROWS + 1).unwrap_or_default();
+    let runs = archive
+        .latest(&tidepool_wire::runs::Page { skip, ..Default::default() }, ROWS + 1)
+        .unwrap_or_default();
     html::runs(&runs[..runs.len().min(ROWS)], (runs.len() > ROWS).then(|| skip + ROWS), Timestamp::now())
 }
 

@@ -54,9 +54,9 @@ async fn connect_needs_nothing_typed(namespace: &Namespace) -> Result<()> {
     let (_forward, address) = pages::forward(namespace, "connect").await?;
     let mut python = Command::new("/usr/bin/python3");
     python.env("PYTHONPATH", paths::cache().join("connect-client")).env("SPARK_REMOTE", address);
+    // The client of Spark 4.3 takes a program that is given with `-c` for one of its own tests.
     let said =
-        output(python.args(["-c", &format!("from pyspark.sql import SparkSession; print({SUM})")]), "")
-            .await?;
+        output(python.arg("-"), &format!("from pyspark.sql import SparkSession; print({SUM})")).await?;
     ensure!(said.trim() == "4950", "{said}");
     namespace.note("Connect has answered a notebook, and through `tidepool connect`");
     Ok(())

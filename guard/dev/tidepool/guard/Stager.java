@@ -5,6 +5,7 @@ import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.net.URI;
+import java.net.URISyntaxException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -28,20 +29,21 @@ import org.apache.spark.util.Utils;
 public final class Stager {
     private static final String ARCHIVES = "spark.archives";
     private static final String JARS = "spark.jars";
+    private static final String PY_FILES = "spark.submit.pyFiles";
     /** In place of a setting, for the program. */
     private static final String MAIN = "main";
     private static final String IN_IMAGE = "local:";
 
     private final SparkConf conf = new SparkConf();
     private final Configuration hadoop = SparkHadoopUtil.get().newConfiguration(conf);
-    /** By its name in the directory, where each file came from. */
-    private final Map<String, String> origins = new HashMap<>();
+    /** By its name in the directory, the address of each file and of each unpacked archive. */
+    private final Map<String, URI> origins = new HashMap<>();
     /** By its address, where each file is on this disk. */
-    private final Map<String, File> fetched = new HashMap<>();
+    private final Map<URI, File> fetched = new HashMap<>();
 
     private Stager() {}
 
-    public static void main(String[] arguments) throws IOException {
+    public static void main(String[] arguments) throws IOException, URISyntaxException {
         Stager stager = new Stager();
         Properties lists = new Properties();
         for (int at = 1; at < arguments.length; at += 2) {
@@ -53,95 +55,140 @@ public final class Stager {
         }
     }
 
-    private String stageList(String setting, String list) throws IOException {
+    private String stageList(String setting, String list) throws IOException, URISyntaxException {
         List<String> places = new ArrayList<>();
         for (String entry : list.split(",")) {
-            String written = entry.trim();
-            if (written.isEmpty()) {
-                continue;
-            }
-            boolean isInImage = written.startsWith(IN_IMAGE);
-            String pattern = isInImage ? "file:" + written.substring(IN_IMAGE.length()) : written;
-            for (String match : DependencyUtils.resolveGlobPaths(pattern, hadoop).split(",")) {
-                URI uri = Utils.resolveURI(match);
-                String place = stage(uri, setting.equals(ARCHIVES));
-                // An executor has such a jar in its own image. Of any other file it knows only if the driver serves it.
-                boolean isOnWorkers = isInImage && setting.equals(JARS) && uri.getFragment() == null;
-                places.add(isOnWorkers ? IN_IMAGE + uri.getRawPath() : place);
+            if (!entry.trim().isEmpty()) {
+                places.addAll(stageEntry(setting, entry.trim()));
             }
         }
         return String.join(",", places);
     }
 
-    /** Returns what Spark is to send to executors. */
-    private String stage(URI uri, boolean isArchive) throws IOException {
-        String address = uri.toString().split("#", 2)[0];
-        String ownName = new File(uri.getPath()).getName();
-        String name = uri.getFragment() == null ? ownName : uri.getFragment();
-        if (name.contains("/") || name.isEmpty() || name.equals(".") || name.equals("..")) {
-            throw new IOException("the alias of " + ownName + " must be a name, and not a path");
+    /** Returns what Spark is to be told in its place. */
+    private List<String> stageEntry(String setting, String written) throws IOException, URISyntaxException {
+        String[] parts = written.split("#", 2);
+        String alias = parts.length == 2 ? parts[1] : null;
+        boolean isInImage = written.startsWith(IN_IMAGE);
+        URI pattern = Utils.resolveURI(isInImage ? "file:" + parts[0].substring(IN_IMAGE.length()) : parts[0]);
+        List<String> places = new ArrayList<>();
+        if (isFolder(pattern) && (setting.equals(JARS) || setting.equals(PY_FILES))) {
+            // Spark puts it on the driver's own path.
+            places.add(written);
+            return places;
         }
-        String origin = isArchive + " " + address;
-        String earlier = origins.putIfAbsent(name, origin);
-        if (earlier != null && !earlier.equals(origin)) {
-            throw twoFilesNamed(name);
-        }
-        File source = fetch(address, ownName);
-        File target = new File(name).getAbsoluteFile();
-        if (earlier == null && isArchive) {
-            source = unpack(source, target);
-            fetched.put(address, source);
-        } else if (earlier == null && !source.equals(target)) {
-            copy(source, target);
-        }
-        return isArchive ? source.toURI() + (uri.getFragment() == null ? "" : "#" + uri.getRawFragment()) : target.toURI().toString();
-    }
-
-    private File fetch(String address, String name) throws IOException {
-        if (!fetched.containsKey(address)) {
-            try {
-                String local = DependencyUtils.downloadFile(address, hiddenFolder().toFile(), conf, hadoop);
-                fetched.put(address, new File(Utils.resolveURI(local).getPath()));
-            } catch (Exception error) {
-                throw new IOException("cannot fetch " + name + ": check its address, and the job's credentials", error);
+        for (URI address : matches(pattern)) {
+            String name = alias == null ? nameOf(address) : alias;
+            if (setting.equals(ARCHIVES)) {
+                places.add(unpack(address, name).toURI() + new URI(null, null, name).toString());
+            } else if (isInImage && setting.equals(JARS) && alias == null) {
+                // An executor has such a jar in its own image. Of any other file it knows only if the driver serves it.
+                copy(address, name);
+                places.add(IN_IMAGE + address.getRawPath());
+            } else {
+                places.add(copy(address, name).toURI().toString());
             }
         }
-        File file = fetched.get(address);
-        if (!file.isFile()) {
-            throw new IOException(file.isDirectory()
-                    ? name + " is a folder: put it into an archive"
-                    : "no file in the driver's pod matches " + file + ": check the path, and the driver's image");
-        }
-        return file;
+        return places;
     }
 
-    /** A link costs nothing where it can be had, which is for what has just been downloaded. */
-    private static void copy(File source, File target) throws IOException {
-        if (target.exists()) {
-            throw twoFilesNamed(target.getName());
+    /** As in a shell, a pattern passes over names that begin with a dot, and so over our own files. */
+    private List<URI> matches(URI pattern) throws IOException {
+        List<URI> found = new ArrayList<>();
+        for (String match : DependencyUtils.resolveGlobPaths(pattern.toString(), hadoop).split(",")) {
+            URI address = Utils.resolveURI(match);
+            if (!match.isEmpty() && (!nameOf(address).startsWith(".") || nameOf(pattern).startsWith("."))) {
+                found.add(address);
+            }
         }
-        if (target.getParentFile().equals(source.getParentFile().getParentFile())) {
-            Files.createLink(target.toPath(), source.toPath());
+        if (found.isEmpty()) {
+            throw notAFile(pattern);
+        }
+        return found;
+    }
+
+    /** Returns the copy. */
+    private File copy(URI address, String name) throws IOException {
+        File target = new File(name).getAbsoluteFile();
+        if (!claim(name, address) || fetch(address).equals(target)) {
+            return target;
+        }
+        if (target.exists()) {
+            throw twoFilesNamed(name);
+        }
+        if (isLocal(address)) {
+            Files.copy(fetch(address).toPath(), target.toPath());
         } else {
-            Files.copy(source.toPath(), target.toPath());
+            Files.createLink(target.toPath(), fetch(address).toPath());
         }
         target.setExecutable(true, false);
+        return target;
     }
 
     /** Returns where the archive is then: one that is unpacked under its own name has to make way. */
-    private static File unpack(File archive, File target) throws IOException {
-        if (archive.equals(target)) {
-            archive = Files.move(archive.toPath(), hiddenFolder().resolve(archive.getName())).toFile();
+    private File unpack(URI address, String name) throws IOException {
+        File target = new File(name).getAbsoluteFile();
+        if (!claim(name, address) && target.isDirectory()) {
+            return fetch(address);
+        }
+        if (fetch(address).equals(target)) {
+            fetched.put(address, Files.move(target.toPath(), hiddenFolder().resolve(name)).toFile());
         }
         if (target.exists()) {
-            throw twoFilesNamed(target.getName());
+            throw twoFilesNamed(name);
         }
-        Utils.unpack(archive, target);
-        return archive;
+        Utils.unpack(fetch(address), target);
+        return fetch(address);
+    }
+
+    /** Says whether the name is new. */
+    private boolean claim(String name, URI address) throws IOException {
+        if (name.contains("/") || name.isEmpty() || name.equals(".") || name.equals("..")) {
+            throw new IOException("the alias of " + nameOf(address) + " must be a name, and not a path");
+        }
+        URI earlier = origins.putIfAbsent(name, address);
+        if (earlier != null && !earlier.equals(address)) {
+            throw twoFilesNamed(name);
+        }
+        return earlier == null;
+    }
+
+    private File fetch(URI address) throws IOException {
+        if (!fetched.containsKey(address)) {
+            try {
+                String local = DependencyUtils.downloadFile(address.toString(), hiddenFolder().toFile(), conf, hadoop);
+                fetched.put(address, new File(Utils.resolveURI(local).getPath()));
+            } catch (Exception error) {
+                throw new IOException("cannot fetch " + nameOf(address) + ": check its address, and the job's credentials", error);
+            }
+        }
+        if (!fetched.get(address).isFile()) {
+            throw notAFile(address);
+        }
+        return fetched.get(address);
     }
 
     private static Path hiddenFolder() throws IOException {
         return Files.createTempDirectory(new File("").getAbsoluteFile().toPath(), ".staged-");
+    }
+
+    private static boolean isLocal(URI address) {
+        return "file".equals(address.getScheme());
+    }
+
+    private static boolean isFolder(URI address) {
+        return isLocal(address) && new File(address.getPath()).isDirectory();
+    }
+
+    private static String nameOf(URI address) {
+        return new File(address.getPath()).getName();
+    }
+
+    /** It names only the path, since the rest of an address may have a login or a signature. */
+    private static IOException notAFile(URI address) {
+        return new IOException(isFolder(address)
+                ? address.getPath() + " is a folder: put it into an archive"
+                : "no file matches " + address.getPath() + ": check the path, and that it is no folder");
     }
 
     private static IOException twoFilesNamed(String name) {

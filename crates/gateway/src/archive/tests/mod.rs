@@ -47,7 +47,7 @@ async fn kept(archive: &Archive, run: &str, stream: &Id) -> Vec<u8> {
 }
 
 fn names(archive: &Archive) -> Vec<String> {
-    archive.latest(0, 9).unwrap().iter().map(|found| found.name().into()).collect()
+    archive.latest(&Default::default(), 9).unwrap().iter().map(|found| found.name().into()).collect()
 }
 
 #[tokio::test]

@@ -31,6 +31,7 @@ struct Relay {
     finders: Arc<Mutex<[Finder; 2]>>,
     index: usize,
     mask: Mask,
+    is_mid_line: bool,
     _running: Sender<()>,
 }
 
@@ -46,6 +47,7 @@ impl Output {
             finders: Arc::clone(&finders),
             index,
             mask,
+            is_mid_line: false,
             _running: running.clone(),
         };
         relay(0, Mask::for_output(), io::stdout().as_fd().try_clone_to_owned()?)
@@ -78,10 +80,14 @@ impl Relay {
             held = filled - complete;
         }
         self.pass_on(&mut buffer[..held]);
+        if self.is_mid_line && matches!(self.mask, Mask::Log) {
+            self.onward.write_all(&marked(b"\n")).ok();
+        }
     }
 
     fn pass_on(&mut self, bytes: &mut [u8]) {
         self.mask.apply(bytes);
+        self.is_mid_line = bytes.last().map_or(self.is_mid_line, |last| *last != b'\n');
         // The pipe is read on whatever fails here, or the driver would block.
         match self.mask {
             Mask::Log => self.onward.write_all(&marked(bytes)).ok(),
