@@ -2,14 +2,13 @@
 SLOW_TARGETS += e2e-versions
 VERSIONS ?= 3.5.10 4.1.2 4.3.0-java25
 # Spark 3.5's images have no Connect server.
-SUITES.3.5.10 := e2e-examples-without-connect
-SUITES.4.1.2 := e2e-gateway-main e2e-jvm-spark
-SUITES.4.3.0-java25 := e2e-gateway-main e2e-jvm-spark
+suite = $(if $(filter 3.%,$(1)),e2e-without-connect,e2e-gateway-main)
 
 e2e-versions: $(VERSIONS:%=$(CACHE)/images/spark-%.tar) ## Jobs, Connect, the UI, history and the profiler on VERSIONS (root, slow)
-	$(foreach version,$(VERSIONS),TIDEPOOL_SPARK=$(version) $(MAKE) $(SUITES.$(version)) &&) true
+	$(foreach version,$(VERSIONS),TIDEPOOL_SPARK=$(version) TIDEPOOL_JAVA=$(JAVA.$(version)) \
+		$(MAKE) $(call suite,$(version)) &&) true
 
-.PHONY: e2e-examples-without-connect
-e2e-examples-without-connect: e2e-recipes e2e-jvm-spark $(GATEWAY_NEEDS)
+.PHONY: e2e-without-connect
+e2e-without-connect: e2e-recipes $(GATEWAY_NEEDS) $(CACHE)/oauth2-proxy/.done
 	$(call e2e-test,spark,,spot:: examples::)
-	$(call e2e-test,gateway,,history::main_path closed::the_same_holds_on_spark_3)
+	$(call e2e-test,gateway,,history::main_path profile::main_path closed::the_same_holds_on_spark_3)

@@ -71,7 +71,7 @@ async fn cluster_mode_job(namespace: &Namespace) -> Result<()> {
     wait::until("both executors to log from the hot method", 240, async || {
         let logs = namespace.tidepool(&format!("logs --app {app}")).await?;
         let from = |suffix| logs.lines().filter(|line| line.ends_with(suffix)).collect::<BTreeSet<_>>().len();
-        Ok(from(" stdout] the hot method has started") == 2 && from("-XX:+StartAttachListener") == 2)
+        Ok(from(" stdout] the hot method has started") == 2 && from("-XX:Tier4BackEdgeThreshold=400000") == 2)
     })
     .await?;
     println!("{}", namespace.tidepool(&format!("logs --app {app} --tail 2")).await?);

@@ -52,11 +52,12 @@ async fn every_file_that_the_driver_cannot_have_is_named() -> Result<()> {
             let outcome = said.lines().last().unwrap_or_default();
             ensure!(!ended.status.success() && outcome.contains(words), "{options}: {said}");
         }
-        let options = "--py-files local:///opt/app/mods --archives 'data.zip#two words'";
+        let options = "--py-files local:///opt/app/mods --archives 'my data.zip#data'";
+        std::fs::copy(rig.namespace.volume()?.join("data.zip"), rig.namespace.volume()?.join("my data.zip"))?;
         let printed =
             String::from_utf8(rig.shell(&format!("{} {options} show.py", rig.submit())).await?.stdout)?;
         ensure!(
-            printed.contains("driver module double") && printed.contains("executor file two words/"),
+            printed.contains("driver module double") && printed.contains("executor file data/"),
             "{printed}"
         );
         Ok(())

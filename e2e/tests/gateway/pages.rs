@@ -133,7 +133,6 @@ async fn nothing_else_passes(notebook: &Notebook<'_>, gateway: &str) -> Result<(
     let its: Value = serde_json::from_str(&of_master(&format!("proxy/{worker}/json/")).await?)?;
     let log = format!("appId={app}&executorId={}&logType=stderr", its["executors"][0]["id"]);
     let secrets = [
-        format!("proxy/{app}/environment/"),
         format!("proxy/{app}/api/v1/applications/{app}/environment"),
         format!("proxy/{worker}/json/"),
         format!("proxy/{worker}/log/?{log}&offset=0"),
@@ -143,14 +142,16 @@ async fn nothing_else_passes(notebook: &Notebook<'_>, gateway: &str) -> Result<(
     for path in &secrets {
         ensure!(of_master(path).await?.contains(SECRET), "Spark's {path} has no secret to hide");
     }
-    let acts = [
+    let others = [
+        // Spark 4.3 fills this page from its API, and 4.1 has the settings in it.
+        format!("proxy/{app}/environment/"),
         format!("workers/kill/?host={host}"),
         format!("app/kill/?id={app}&terminate=true"),
         format!("proxy/{app}/jobs/job/kill/?id=0"),
         format!("proxy/{app}/stages/stage/kill/?id=0"),
         "v1/submissions/create".into(),
     ];
-    for path in secrets.iter().chain(&acts) {
+    for path in secrets.iter().chain(&others) {
         let spellings = [
             path.clone(),
             path.replace("/?", "?").trim_end_matches('/').into(),

@@ -28,6 +28,8 @@ if [[ $(tidepool_deploy_mode "$@") == cluster ]]; then
     unset JAVA_HOME SPARK_LOCAL_DIRS SPARK_LOCAL_HOSTNAME SPARK_LOCAL_IP
     # A worker gives such a driver the secret as a variable, and drops the setting, without which Spark does not start.
     export _JAVA_OPTIONS="${_JAVA_OPTIONS:+$_JAVA_OPTIONS }-Dspark.authenticate.secret=in-the-environment"
+    # Spark 4.3 would not pass that variable on.
+    SPARK_SUBMIT_OPTS="-Dspark.standalone.submit.filterEnvironment=false ${SPARK_SUBMIT_OPTS:-}"
 else
     # It fails a write to a path that the driver and the workers do not share, and closes the driver's pages.
     tidepool_guard=$SPARK_CONF_DIR/guard.jar

@@ -35,7 +35,7 @@ opens(60000)
 #[tokio::test]
 #[ignore = "needs the sandbox"]
 async fn main_path_calls_are_counted_exactly_and_a_whole_profile_outlives_the_workers() -> Result<()> {
-    profiled(SPARK_4, "21.").await
+    profiled(SPARK_4, &format!("{}.", std::env::var("TIDEPOOL_JAVA").unwrap_or("21".into()))).await
 }
 
 #[tokio::test]

@@ -2,7 +2,6 @@ package dev.tidepool.guard;
 
 import java.io.File;
 import java.io.IOException;
-import java.lang.reflect.Method;
 import java.nio.file.Files;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -52,19 +51,13 @@ final class DriverSide implements DriverPlugin {
     }
 
     /** Returns the jar's URL. `addJar` would also list it among the job's own jars, and send it with every task. */
-    private static String serveJar(SparkContext spark) throws IOException, ReflectiveOperationException {
+    private static String serveJar(SparkContext spark) throws IOException {
         File folder = Files.createTempDirectory("tidepool-guard").toFile();
         File jar = new File(folder, JAR_NAME);
         folder.deleteOnExit();
         jar.deleteOnExit();
         Files.write(jar.toPath(), Agent.jar);
-
-        Object server = spark;
-        for (String getter : new String[] {"env", "rpcEnv", "fileServer"}) {
-            server = server.getClass().getMethod(getter).invoke(server);
-        }
-        Method addJar = server.getClass().getMethod("addJar", File.class);
-        return (String) addJar.invoke(server, jar);
+        return spark.env().rpcEnv().fileServer().addJar(jar);
     }
 
     private static List<String> without(String commaSeparated, String ending) {

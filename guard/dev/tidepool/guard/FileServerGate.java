@@ -23,8 +23,7 @@ final class FileServerGate implements TransportServerBootstrap {
     /** Spark has no setting for a further step in setting up a connection, so this adds one to its list. */
     static void install(SparkContext spark) {
         try {
-            Object environment = spark.getClass().getMethod("env").invoke(spark);
-            Object rpc = environment.getClass().getMethod("rpcEnv").invoke(environment);
+            Object rpc = spark.env().rpcEnv();
             Object server = field(rpc, "server").get(rpc);
             Field bootstraps = field(server, "bootstraps");
             List<Object> withGate = new ArrayList<>((List<?>) bootstraps.get(server));

@@ -5,7 +5,6 @@ import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.net.URI;
-import java.net.URISyntaxException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -43,7 +42,7 @@ public final class Stager {
 
     private Stager() {}
 
-    public static void main(String[] arguments) throws IOException, URISyntaxException {
+    public static void main(String[] arguments) throws IOException {
         Stager stager = new Stager();
         Properties lists = new Properties();
         for (int at = 1; at < arguments.length; at += 2) {
@@ -55,7 +54,7 @@ public final class Stager {
         }
     }
 
-    private String stageList(String setting, String list) throws IOException, URISyntaxException {
+    private String stageList(String setting, String list) throws IOException {
         List<String> places = new ArrayList<>();
         for (String entry : list.split(",")) {
             if (!entry.trim().isEmpty()) {
@@ -66,11 +65,14 @@ public final class Stager {
     }
 
     /** Returns what Spark is to be told in its place. */
-    private List<String> stageEntry(String setting, String written) throws IOException, URISyntaxException {
+    private List<String> stageEntry(String setting, String written) throws IOException {
         String[] parts = written.split("#", 2);
         String alias = parts.length == 2 ? parts[1] : null;
         boolean isInImage = written.startsWith(IN_IMAGE);
         URI pattern = Utils.resolveURI(isInImage ? "file:" + parts[0].substring(IN_IMAGE.length()) : parts[0]);
+        if (setting.equals(ARCHIVES) && alias != null && alias.contains(" ")) {
+            throw new IOException("Spark cannot send the archive " + alias + " to executors: give it an alias without a space");
+        }
         List<String> places = new ArrayList<>();
         if (isFolder(pattern) && (setting.equals(JARS) || setting.equals(PY_FILES))) {
             // Spark puts it on the driver's own path.
@@ -80,7 +82,7 @@ public final class Stager {
         for (URI address : matches(pattern)) {
             String name = alias == null ? nameOf(address) : alias;
             if (setting.equals(ARCHIVES)) {
-                places.add(unpack(address, name).toURI() + new URI(null, null, name).toString());
+                places.add(unpack(address, name).toURI() + (alias == null ? "" : "#" + alias));
             } else if (isInImage && setting.equals(JARS) && alias == null) {
                 // An executor has such a jar in its own image. Of any other file it knows only if the driver serves it.
                 copy(address, name);

@@ -1,0 +1,5 @@
+package org.apache.spark.rpc;
+
+public abstract class RpcEnv {
+    public abstract RpcEnvFileServer fileServer();
+}
