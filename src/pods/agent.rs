@@ -1,7 +1,6 @@
 //! The sidecar that watches a pod's JVMs.
 
 use k8s_openapi::api::core::v1::VolumeMount;
-use tidepool_api::cluster::Place;
 use tidepool_api::names::{self, AGENT_PORT};
 use tidepool_api::valid::{KeySet, ValidCluster};
 use tidepool_client::pods::{Role, WORK_DIR};
@@ -49,9 +48,6 @@ impl SparkPod {
             address += "?key=$(TIDEPOOL_ARCHIVE_KEY)";
         }
         variables.push(variable("TIDEPOOL_ARCHIVE", &address));
-        if cluster.history.as_ref().is_some_and(|history| matches!(history.place, Place::Bucket { .. })) {
-            variables.push(variable("TIDEPOOL_ARCHIVE_IS_BUCKET", "true"));
-        }
         if let Some(name) = driver {
             // A Connect server's pod has the same name each time.
             let id =

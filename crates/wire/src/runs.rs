@@ -14,6 +14,8 @@ use crate::Id;
 pub const PERIOD: Duration = Duration::from_secs(3);
 /// How often it says that a run still lives.
 pub const PULSE: Duration = Duration::from_secs(10);
+/// The archive answers a note with this header if each of its writes costs money.
+pub const BUCKET_HEADER: &str = "tidepool-bucket";
 const SILENCE: Duration = Duration::from_secs(45);
 /// What SIGTERM makes of a JVM's exit code.
 pub const TERMINATED: i32 = 143;

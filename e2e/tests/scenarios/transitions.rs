@@ -76,6 +76,7 @@ fn edits(class: &str) -> Vec<(Value, Value)> {
         storage("1Gi"),
         spec(json!({"master": {"defaultStorage": false}})),
         spec(json!({"master": {"podTemplate": template}})),
+        spec(json!({"podTemplate": template})),
         group(json!({"name": "renamed"})),
         group(json!({"min": 2})),
         group(json!({"min": 0, "max": 0})),

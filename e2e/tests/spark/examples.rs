@@ -75,7 +75,8 @@ async fn a_driver_of_ones_own_with_an_agent_runs_on_the_cluster_and_is_watched()
     with_cluster("cluster.yaml", async |namespace| {
         apply(namespace, "profiling/driver.yaml").await?;
         wait::until("the agents to show its driver and an executor", 180, async || {
-            Ok(!namespace.watched_jvms("driver").await?.is_empty() && !namespace.watched_jvms("executor").await?.is_empty())
+            Ok(!namespace.watched_jvms("driver").await?.is_empty()
+                && !namespace.watched_jvms("executor").await?.is_empty())
         })
         .await
     })

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tidepool_common::text::printable;
 use tidepool_wire::Id;
 use tidepool_wire::http::{Connection, Route};
-use tidepool_wire::runs::Run;
+use tidepool_wire::runs::{BUCKET_HEADER, Run};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 const REPLY_LIMIT: usize = 64 << 10;
@@ -20,13 +20,15 @@ pub struct Link {
     /// Who writes: the key that came with the address, and the driver if this is a driver's agent.
     query: String,
     connection: Option<Connection>,
+    /// The archive has said that each of its writes costs money.
+    pub is_to_bucket: bool,
 }
 
 impl Link {
     pub fn new(url: Uri, driver: Option<&Id>) -> Self {
         let parts = [url.query().map(String::from), driver.map(|id| format!("driver={id}"))];
         let query = Vec::from_iter(parts.into_iter().flatten()).join("&");
-        Self { url, query, connection: None }
+        Self { url, query, connection: None, is_to_bucket: false }
     }
 
     pub async fn upsert_run(&mut self, note: &Run) -> Result<()> {
@@ -51,6 +53,7 @@ impl Link {
         let request = Request::post(format!("{}/runs{path}", self.url.path())).header(CONTENT_TYPE, kind);
         let reply = connection.exchange(request, body.into(), REPLY_LIMIT, CALL_TIMEOUT).await?;
         self.connection = Some(connection);
+        self.is_to_bucket |= reply.headers().contains_key(BUCKET_HEADER);
         let message = || printable(&String::from_utf8_lossy(reply.body()), 300);
         ensure!(reply.status().is_success(), "the archive says {}: {}", reply.status(), message());
         Ok(serde_json::from_slice(reply.body())?)

@@ -37,9 +37,6 @@ pub struct Options {
     /// Ship output to the archive at this address, which is in the Secret <cluster>-client
     #[arg(long, value_name = "URL", env = "TIDEPOOL_ARCHIVE", hide_env_values = true)]
     archive: Option<hyper::Uri>,
-    /// Each write to that archive costs money, so ship a file that keeps growing less and less often
-    #[arg(long, env = "TIDEPOOL_ARCHIVE_IS_BUCKET")]
-    archive_is_bucket: bool,
     /// In a driver's pod: a name for this run that no other has
     #[arg(long, value_name = "ID", env = "TIDEPOOL_DRIVER", requires = "driver_dir")]
     driver: Option<Id>,
@@ -85,9 +82,11 @@ impl Options {
         let ended = CancellationToken::new();
         let has_unshipped_output = Arc::new(AtomicBool::new(true));
         let sampler = continuous_profile::sample(subject.role(), subject.folder().into(), stop.clone());
-        let mut shipper = Shipper::open(Link::new(url, subject.driver()), subject);
-        shipper.spares_writes = self.archive_is_bucket;
-        let job = Job { shipper, stop: stop.clone(), has_unshipped_output: has_unshipped_output.clone() };
+        let job = Job {
+            shipper: Shipper::open(Link::new(url, subject.driver()), subject),
+            stop: stop.clone(),
+            has_unshipped_output: has_unshipped_output.clone(),
+        };
         let on_end = ended.clone().drop_guard();
         let thread = std::thread::Builder::new().spawn(move || {
             let _on_end = on_end;
@@ -154,7 +153,7 @@ impl Job {
             let sources = self.shipper.look(is_stopping);
             let is_live = sources.iter().any(|source| source.is_live);
             self.has_unshipped_output.fetch_or(is_live, Ordering::Relaxed);
-            self.shipper.spares_writes &= !is_stopping;
+            self.shipper.is_in_a_hurry = is_stopping;
             let has_more = self.shipper.turn(&sources).await;
             let is_done = !is_live && matches!(has_more, Ok(false));
             self.has_unshipped_output.store(!is_done, Ordering::Relaxed);

@@ -20,8 +20,8 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 
 pub struct Shipper {
     pub link: Link,
-    /// Whether a file that keeps growing [rests](rest) between two pieces.
-    pub spares_writes: bool,
+    /// Its pod is going. Until then, a file that keeps growing [rests](rest) between two writes to a bucket.
+    pub is_in_a_hurry: bool,
     subject: Subject,
     runs: BTreeMap<Id, Shipment>,
     /// As it is on disk.
@@ -72,7 +72,7 @@ impl Shipper {
         };
         Self {
             link,
-            spares_writes: false,
+            is_in_a_hurry: false,
             subject,
             runs: checkpoint.runs.iter().map(resume).collect(),
             checkpoint,
@@ -100,7 +100,8 @@ impl Shipper {
         let mut has_more = false;
         for source in sources {
             if let Some(shipment) = self.runs.get_mut(&source.note.id) {
-                has_more |= shipment.ship(&mut self.link, source, self.spares_writes).await?;
+                let spares_writes = self.link.is_to_bucket && !self.is_in_a_hurry;
+                has_more |= shipment.ship(&mut self.link, source, spares_writes).await?;
             }
         }
         Ok(has_more)

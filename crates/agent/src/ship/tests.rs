@@ -98,7 +98,7 @@ async fn for_a_bucket_a_file_that_keeps_growing_rests_until_its_turn_or_its_end(
     let (_root, archive, url) = archive().await;
     let folder = tempfile::tempdir().unwrap();
     let shipper = &mut drivers_shipper(&url, folder.path(), true);
-    shipper.spares_writes = true;
+    shipper.link.is_to_bucket = true;
     let mut shipped = Vec::new();
     for (seconds, file) in
         [(0, "output"), (3600, "output"), (3, "output"), (60, "output"), (3, "output"), (0, "end")]

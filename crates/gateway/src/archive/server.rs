@@ -133,7 +133,8 @@ async fn note(
     State(archive): State<Arc<Archive>>,
     caller: Option<Extension<Caller>>,
     Admitted { body: Json(note), permit }: Admitted<Json<Run>>,
-) -> Result<Json<()>, Failure> {
+) -> Result<impl IntoResponse, Failure> {
+    let header = archive.options.is_bucket().then_some([(runs::BUCKET_HEADER, "true")]);
     let write = async move {
         let _permit = permit;
         if let Some(caller) = caller
@@ -143,7 +144,7 @@ async fn note(
         }
         archive.upsert_run(note).await
     };
-    Ok(Json(tokio::spawn(write).await??))
+    Ok((header, Json(tokio::spawn(write).await??)))
 }
 
 async fn append(
