@@ -60,8 +60,9 @@ async fn a_shell_in_a_pod_of_ones_own_has_a_session() -> Result<()> {
     with_cluster("notebook/cluster.yaml", async |namespace| {
         apply(namespace, "own-driver/session.yaml").await?;
         namespace.ready_pod("notebook").await?;
-        let shell =
-            ["--namespace", &namespace.name, "exec", "--stdin", "notebook", "--", "/opt/spark/bin/pyspark"];
+        // Without a terminal, Python runs the shell's start-up file only if it is told to.
+        let exec = ["--namespace", &namespace.name, "exec", "--stdin", "notebook", "--"];
+        let shell = [&exec[..], &["env", "PYSPARK_DRIVER_PYTHON_OPTS=-i", "/opt/spark/bin/pyspark"]].concat();
         let said = kubectl_with_input(&shell, "print('SUM', sc.range(100).sum())\n").await?;
         ensure!(said.contains("SUM 4950"), "{said}");
         Ok(())
