@@ -51,7 +51,7 @@ spec:
           spec:
             properties:
               arguments:
-                description: They reach the program exactly as written, but for references to `files.secret`.
+                description: "They reach the program exactly as written, but for references to `files.secret`. For SQL, each is\n`NAME=VALUE`, and gives the parameter `:NAME`."
                 items:
                   type: string
                 type: array
@@ -115,7 +115,7 @@ spec:
                   type: string
                 type: array
               main:
-                description: "The program: a key of `files`, a path in the image, or a URL that Spark can read."
+                description: "The program: a key of `files`, a path in the image, or a URL that Spark can read. It is Python, R, a jar or SQL."
                 maxLength: 2048
                 minLength: 1
                 type: string
@@ -141,6 +141,17 @@ spec:
                 items:
                   type: string
                 type: array
+              python:
+                description: Packages for the driver and the executors, over the Cluster's and over the program's own inline metadata.
+                nullable: true
+                properties:
+                  requirements:
+                    default: []
+                    description: "Each is a line of a `requirements.txt`, such as `pandas==2.2.3`. uv installs them, with its own variables for\na private index. They may take 96 KiB in all."
+                    items:
+                      type: string
+                    type: array
+                type: object
               restart:
                 description: "`Always` is for streams: a new driver starts after any end, also after a success. The default is `Never`."
                 enum:
@@ -375,7 +386,7 @@ spec:
           rule: "size(self.metadata.name) <= (has(self.spec.schedule) ? 54 : 63)"
         - fieldPath: .spec
           message: "this Application has ended, so only its ttl can change: to run it again, delete it and apply it again"
-          rule: "has(self.spec.schedule) || !has(oldSelf.status) || !has(oldSelf.status.endTime) || self.spec == oldSelf.spec || (!(has(self.spec.ttl) ? has(oldSelf.spec.ttl) && self.spec.ttl == oldSelf.spec.ttl : !has(oldSelf.spec.ttl)) && (has(self.spec.arguments) ? has(oldSelf.spec.arguments) && self.spec.arguments == oldSelf.spec.arguments : !has(oldSelf.spec.arguments)) && (has(self.spec.cluster) ? has(oldSelf.spec.cluster) && self.spec.cluster == oldSelf.spec.cluster : !has(oldSelf.spec.cluster)) && (has(self.spec.driver) ? has(oldSelf.spec.driver) && self.spec.driver == oldSelf.spec.driver : !has(oldSelf.spec.driver)) && (has(self.spec.files) ? has(oldSelf.spec.files) && self.spec.files == oldSelf.spec.files : !has(oldSelf.spec.files)) && (has(self.spec.jars) ? has(oldSelf.spec.jars) && self.spec.jars == oldSelf.spec.jars : !has(oldSelf.spec.jars)) && (has(self.spec.main) ? has(oldSelf.spec.main) && self.spec.main == oldSelf.spec.main : !has(oldSelf.spec.main)) && (has(self.spec.mainClass) ? has(oldSelf.spec.mainClass) && self.spec.mainClass == oldSelf.spec.mainClass : !has(oldSelf.spec.mainClass)) && (has(self.spec.packages) ? has(oldSelf.spec.packages) && self.spec.packages == oldSelf.spec.packages : !has(oldSelf.spec.packages)) && (has(self.spec.podLabels) ? has(oldSelf.spec.podLabels) && self.spec.podLabels == oldSelf.spec.podLabels : !has(oldSelf.spec.podLabels)) && (has(self.spec.profile) ? has(oldSelf.spec.profile) && self.spec.profile == oldSelf.spec.profile : !has(oldSelf.spec.profile)) && (has(self.spec.pyFiles) ? has(oldSelf.spec.pyFiles) && self.spec.pyFiles == oldSelf.spec.pyFiles : !has(oldSelf.spec.pyFiles)) && (has(self.spec.restart) ? has(oldSelf.spec.restart) && self.spec.restart == oldSelf.spec.restart : !has(oldSelf.spec.restart)) && (has(self.spec.retries) ? has(oldSelf.spec.retries) && self.spec.retries == oldSelf.spec.retries : !has(oldSelf.spec.retries)) && (has(self.spec.schedule) ? has(oldSelf.spec.schedule) && self.spec.schedule == oldSelf.spec.schedule : !has(oldSelf.spec.schedule)) && (has(self.spec.suspend) ? has(oldSelf.spec.suspend) && self.spec.suspend == oldSelf.spec.suspend : !has(oldSelf.spec.suspend)) && (has(self.spec.timeout) ? has(oldSelf.spec.timeout) && self.spec.timeout == oldSelf.spec.timeout : !has(oldSelf.spec.timeout)) && (has(self.spec.user) ? has(oldSelf.spec.user) && self.spec.user == oldSelf.spec.user : !has(oldSelf.spec.user)))"
+          rule: "has(self.spec.schedule) || !has(oldSelf.status) || !has(oldSelf.status.endTime) || self.spec == oldSelf.spec || (!(has(self.spec.ttl) ? has(oldSelf.spec.ttl) && self.spec.ttl == oldSelf.spec.ttl : !has(oldSelf.spec.ttl)) && (has(self.spec.arguments) ? has(oldSelf.spec.arguments) && self.spec.arguments == oldSelf.spec.arguments : !has(oldSelf.spec.arguments)) && (has(self.spec.cluster) ? has(oldSelf.spec.cluster) && self.spec.cluster == oldSelf.spec.cluster : !has(oldSelf.spec.cluster)) && (has(self.spec.driver) ? has(oldSelf.spec.driver) && self.spec.driver == oldSelf.spec.driver : !has(oldSelf.spec.driver)) && (has(self.spec.files) ? has(oldSelf.spec.files) && self.spec.files == oldSelf.spec.files : !has(oldSelf.spec.files)) && (has(self.spec.jars) ? has(oldSelf.spec.jars) && self.spec.jars == oldSelf.spec.jars : !has(oldSelf.spec.jars)) && (has(self.spec.main) ? has(oldSelf.spec.main) && self.spec.main == oldSelf.spec.main : !has(oldSelf.spec.main)) && (has(self.spec.mainClass) ? has(oldSelf.spec.mainClass) && self.spec.mainClass == oldSelf.spec.mainClass : !has(oldSelf.spec.mainClass)) && (has(self.spec.packages) ? has(oldSelf.spec.packages) && self.spec.packages == oldSelf.spec.packages : !has(oldSelf.spec.packages)) && (has(self.spec.podLabels) ? has(oldSelf.spec.podLabels) && self.spec.podLabels == oldSelf.spec.podLabels : !has(oldSelf.spec.podLabels)) && (has(self.spec.profile) ? has(oldSelf.spec.profile) && self.spec.profile == oldSelf.spec.profile : !has(oldSelf.spec.profile)) && (has(self.spec.pyFiles) ? has(oldSelf.spec.pyFiles) && self.spec.pyFiles == oldSelf.spec.pyFiles : !has(oldSelf.spec.pyFiles)) && (has(self.spec.python) ? has(oldSelf.spec.python) && self.spec.python == oldSelf.spec.python : !has(oldSelf.spec.python)) && (has(self.spec.restart) ? has(oldSelf.spec.restart) && self.spec.restart == oldSelf.spec.restart : !has(oldSelf.spec.restart)) && (has(self.spec.retries) ? has(oldSelf.spec.retries) && self.spec.retries == oldSelf.spec.retries : !has(oldSelf.spec.retries)) && (has(self.spec.schedule) ? has(oldSelf.spec.schedule) && self.spec.schedule == oldSelf.spec.schedule : !has(oldSelf.spec.schedule)) && (has(self.spec.suspend) ? has(oldSelf.spec.suspend) && self.spec.suspend == oldSelf.spec.suspend : !has(oldSelf.spec.suspend)) && (has(self.spec.timeout) ? has(oldSelf.spec.timeout) && self.spec.timeout == oldSelf.spec.timeout : !has(oldSelf.spec.timeout)) && (has(self.spec.user) ? has(oldSelf.spec.user) && self.spec.user == oldSelf.spec.user : !has(oldSelf.spec.user)))"
     served: true
     storage: true
     subresources:

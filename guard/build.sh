@@ -6,7 +6,8 @@
 #   build.sh FOLDER
 #
 # Drivers load guard.jar. Masters and workers load filter.jar, which has only the filter for Spark's pages: a worker
-# passes its class path on to executors, which must get the rest from their own driver.
+# passes its class path on to executors, which must get the rest from their own driver. Only a Cluster with a warehouse
+# is given metastore.jar.
 set -euo pipefail
 
 folder=$(realpath -m "${1:?usage: build.sh FOLDER}")
@@ -21,6 +22,11 @@ javac --release 8 -Xlint:all,-options -Werror -g:source,lines -sourcepath signat
 printf 'Created-By: guard/build.sh\nPremain-Class: dev.tidepool.guard.Agent\n' >"$work/manifest"
 cd "$work/jar"
 LC_ALL=C
-jar --create --file "$work/guard.jar" --manifest "$work/manifest" --date 2000-01-01T00:00:00Z dev/tidepool/guard/*.class
-jar --create --file "$work/filter.jar" --no-manifest --date 2000-01-01T00:00:00Z dev/tidepool/guard/KeyFilter.class
-install -D -m 644 --target-directory "$folder" "$work/guard.jar" "$work/filter.jar"
+pack() { jar --create --date 2000-01-01T00:00:00Z --file "$work/$1" "${@:2}"; }
+classes=dev/tidepool/guard
+server=("$classes"/Metastore{,Database,Database\$Fault}.class)
+pack metastore.jar --no-manifest "${server[@]}" "$classes"/{Lines,Threads}.class
+rm "${server[@]}"
+pack guard.jar --manifest "$work/manifest" "$classes"/*.class
+pack filter.jar --no-manifest "$classes/KeyFilter.class"
+install -D -m 644 --target-directory "$folder" "$work"/*.jar

@@ -15,7 +15,7 @@ stage-probe:
 lint-guard: packages
 	work=$$(mktemp -d); trap 'rm -rf $$work' EXIT; \
 	guard/build.sh $$work; \
-	for jar in guard.jar filter.jar; do \
+	for jar in guard.jar filter.jar metastore.jar; do \
 		python3 -m zipfile --extract $$work/$$jar $$work/fresh/$$jar; \
 		python3 -m zipfile --extract guard/$$jar $$work/committed/$$jar; \
 	done; \

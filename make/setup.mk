@@ -54,7 +54,7 @@ images: root packages $(CACHE)/store stage $(CARGO_TARGET_DIR)/images/tidepool.t
 
 # For benchmarks: our programs share the cores with what is timed, so they are built as users get them.
 release-images:
-	$(MAKE) images PROFILE=release IMAGE_TARGETS='stage-tidepool stage-launcher stage-probe'
+	$(MAKE) images PROFILE=release IMAGE_TARGETS='stage-tidepool stage-launcher stage-probe stage-jdbc stage-uv'
 
 $(CACHE)/tools/.done:
 	@echo 'Fetching Kubernetes, Helm and Prometheus (once)'

@@ -7,6 +7,7 @@
 #   build.sh pyspark OUT VERSION               PyPI's Spark, laid out as in the official images
 #   build.sh spark OUT.tar VERSION ROOTFS.tar SPARK JAVA_HOME
 #                                              a stand-in for the official image, under its name
+#   build.sh packages OUT.tar IMAGE.tar FOLDER such an image with these Python packages, as localhost/spark:pandas
 #   build.sh binary OUT.tar ROOTFS.tar FILE... only these programs, as localhost/tidepool:dev
 #   build.sh base OUT ROOTFS.tar               writes the name of a base image for the Dockerfile
 #   build.sh tidepool OUT.tar STAGE ROOTFS.tar the Dockerfile's runtime stage around the files in STAGE
@@ -105,6 +106,14 @@ spark)
     assemble "apache/spark:$3" '"User":"spark","WorkingDir":"/opt/spark/work-dir","Entrypoint":["/opt/entrypoint.sh"],
         "Env":["SPARK_HOME=/opt/spark","JAVA_HOME=/opt/java/openjdk","LANG=C.UTF-8",
         "PATH=/opt/java/openjdk/bin:'$SYSTEM_PATH'"]' "$4" "$work/"{root,java,spark}.tar
+    ;;
+packages)
+    mkdir "$work/image"
+    tar --extract --file "$3" --directory "$work/image"
+    layer packages "$4" usr/lib/python3/dist-packages 0
+    mapfile -t layers < <(grep -oE '[0-9a-f]{64}' "$work/image/manifest.json")
+    assemble localhost/spark:pandas "$(tr -d '\n' <"$work/image/config.json" | sed -E 's/.*"config":\{([^}]*)\}.*/\1/')" \
+        "${layers[@]/#/$work/image/}" "$work/packages.tar"
     ;;
 binary)
     install -D --target-directory "$work/bin" "${@:4}"

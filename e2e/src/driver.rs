@@ -72,7 +72,11 @@ impl Driver {
 
     /// Starts the same program as the Application `name`, which [`Self::exit`] lets succeed.
     pub async fn submit(namespace: &Namespace, name: &str, cluster: &str) -> Result<Self> {
-        let spec = json!({"arguments": [PORT.to_string()]});
+        Self::submit_with(namespace, name, cluster, json!({})).await
+    }
+
+    pub async fn submit_with(namespace: &Namespace, name: &str, cluster: &str, spec: Value) -> Result<Self> {
+        let spec = tidepool_testkit::merged(json!({"arguments": [PORT.to_string()]}), spec);
         namespace.submit_script(name, cluster, include_str!("driver.py"), spec).await?;
         let status = namespace.application_has(name, "phase", "Running").await?;
         let pod = status["driverPod"].as_str().context("the status names no pod")?;

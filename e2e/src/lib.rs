@@ -7,7 +7,9 @@ pub mod example;
 pub mod figures;
 pub mod guest;
 pub mod http;
+pub mod index;
 pub mod namespace;
+pub mod native;
 pub mod operator;
 pub mod paths;
 pub mod released;
@@ -17,6 +19,7 @@ pub mod simulated;
 pub mod startup;
 mod storage;
 pub mod timed;
+pub mod tpch;
 pub mod wait;
 
 pub use command::{helm, kubectl};

@@ -14,7 +14,7 @@ use crate::sandbox::State;
 const VOLUMES: usize = 4;
 
 impl Namespace {
-    /// Makes a default StorageClass with four volumes of 10Gi, which every node has. Call it before applying a Cluster.
+    /// Makes a default StorageClass with four volumes of 100Gi, which every node has. Call it before applying a Cluster.
     ///
     /// A default class holds for all namespaces, so this is for tests that run one at a time, and the class is deleted
     /// with the namespace. Simulated worlds run side by side, and use [`crate::simulated::Proxy::default_storage_class`].
@@ -35,8 +35,8 @@ impl Namespace {
             fs::set_permissions(&path, fs::Permissions::from_mode(0o777))?;
             let spec = json!({
                 "storageClassName": self.name,
-                "capacity": {"storage": "10Gi"},
-                "accessModes": ["ReadWriteOnce"],
+                "capacity": {"storage": "100Gi"},
+                "accessModes": ["ReadWriteOnce", "ReadWriteMany"],
                 "hostPath": {"path": path},
             });
             self.apply(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}))

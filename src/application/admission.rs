@@ -5,12 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use tidepool_api::ObjectKey;
+use tidepool_api::application::ValidApplication;
 use tidepool_api::reason::Explanation;
 use tokio::sync::Notify;
 
 use super::current::Current;
 use super::predecessors::Lineage;
-use super::start;
+use super::start::{self, Files};
 use crate::cluster::drivers::{AdmissionQueue, Answer, DriverContext, DriverRequest};
 use crate::runtime::backoff::{Failure, RETRY};
 use crate::runtime::kubernetes::Error;
@@ -24,6 +25,8 @@ pub struct Admission {
     /// What is missing or refused. That keeps it out of the line for a while.
     pub obstacle: Option<Failure>,
     has_files: bool,
+    /// The Application with the requirements of its program's inline metadata, if that has any.
+    with_inline_requirements: Option<Arc<ValidApplication>>,
 }
 
 /// The claim that is on a Cluster's board.
@@ -51,6 +54,7 @@ impl Admission {
     pub fn spec_changed(&mut self) {
         self.obstacle = None;
         self.has_files = false;
+        self.with_inline_requirements = None;
     }
 
     /// Posts the claim of the current attempt, or withdraws it. `wake` is notified of each new answer.
@@ -96,11 +100,15 @@ impl Admission {
         let claim = DriverRequest {
             order: (created, *self.arrival.get_or_insert_with(version)),
             pod: pod_name.clone(),
-            application: current.valid.as_ref().ok().cloned(),
+            application: self.application(current),
             has_pod,
             is_last_attempt: run.is_last_attempt(),
         };
         admissions.post(cluster, claim, wake)
+    }
+
+    fn application(&self, current: &Current) -> Option<Arc<ValidApplication>> {
+        self.with_inline_requirements.as_ref().or(current.valid.as_ref().ok()).cloned()
     }
 
     pub fn withdraw(&mut self, admissions: &AdmissionQueue) {
@@ -117,16 +125,31 @@ impl Admission {
         wake: &Notify,
     ) -> Result<(), Error> {
         let Current { context, writer, run, .. } = *current;
-        let Ok(application) = &current.valid else { return Ok(()) };
+        let Some(application) = self.application(current) else { return Ok(()) };
         if !position.is_in_line || current.has_pod() {
             return Ok(());
         }
         if !self.has_files {
-            if let Some(why) = start::missing_files(writer, application).await? {
-                self.step_out(current, why);
+            let inline = match start::look_for_files(writer, &application).await? {
+                Files::Found(inline) => inline,
+                Files::Unusable(why) => {
+                    self.step_out(current, why);
+                    return Ok(());
+                }
+            };
+            self.has_files = true;
+            if !inline.is_empty() {
+                let requirements = application.requirements.over(&inline);
+                self.with_inline_requirements = Some(Arc::new(ValidApplication {
+                    requirements,
+                    ..ValidApplication::clone(&application)
+                }));
+                // Its claim was answered without them.
+                self.withdraw(&context.clusters.admissions);
+                self.obstacle = None;
+                wake.notify_one();
                 return Ok(());
             }
-            self.has_files = true;
             if self.obstacle.take().is_some() {
                 wake.notify_one();
             }
@@ -139,7 +162,7 @@ impl Admission {
             self.step_out(current, why);
             return Ok(());
         }
-        let refusal = start::create_driver(writer, run, application, site).await?;
+        let refusal = start::create_driver(writer, run, &application, site).await?;
         context.predecessors.end_create(lineage, uid);
         match refusal {
             Some(why) => self.step_out(current, why),

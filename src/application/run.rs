@@ -143,6 +143,11 @@ impl Run<'_> {
             );
         } else if has_lost_submitter {
             self.end_run(&mut next, Outcome::cancelled().why, None);
+        } else if let Attempt::Waiting(Some(why)) = &attempt
+            && why.reason == Reason::PackagesFailed
+            && self.object.spec.restart == Restart::Never
+        {
+            self.end_run(&mut next, why.clone(), None);
         } else if self.has_timed_out(&attempt) {
             self.end_run(&mut next, Outcome::timed_out(&self.object.spec).why, None);
         } else {

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use tidepool_api::application::{Application, ValidApplication};
 use tidepool_api::names;
+use tidepool_api::python::Requirements;
 use tidepool_api::reason::{Explanation, Reason};
 
 use super::run::Run;
@@ -12,18 +13,29 @@ use crate::cluster::master::MasterPlan;
 use crate::runtime::kubernetes::Error;
 use crate::runtime::writer::{Outcome, Writer};
 
-/// Says so if the Application's ConfigMap does not exist.
-pub async fn missing_files(
+/// What the Application's ConfigMap says.
+pub enum Files {
+    /// With the requirements in the inline metadata of a Python program that is among them.
+    Found(Requirements),
+    Unusable(Explanation),
+}
+
+pub async fn look_for_files(
     writer: &Writer<'_, Application>,
     application: &ValidApplication,
-) -> Result<Option<Explanation>, Error> {
-    let Some(name) = &application.config_map else { return Ok(None) };
+) -> Result<Files, Error> {
+    let Some(name) = &application.config_map else { return Ok(Files::Found(Requirements::default())) };
     let maps = writer.kubernetes.typed::<ConfigMap>(&writer.key.namespace);
-    if writer.kubernetes.call(maps.get_metadata_opt(name)).await?.is_some() {
-        return Ok(None);
-    }
-    let message = format!("there is no ConfigMap {name:?} in its namespace: create it, and this goes on");
-    Ok(Some(Reason::ConfigMapMissing.because(message)))
+    let Some(found) = writer.kubernetes.call(maps.get_opt(name)).await? else {
+        let message = format!("there is no ConfigMap {name:?} in its namespace: create it, and this goes on");
+        return Ok(Files::Unusable(Reason::ConfigMapMissing.because(message)));
+    };
+    let script =
+        found.data.as_ref().and_then(|data| data.get(&application.main)).filter(|_| application.is_python());
+    Ok(match Requirements::from_script(&application.main, script.map_or("", String::as_str)) {
+        Ok(requirements) => Files::Found(requirements),
+        Err(invalid) => Files::Unusable(Reason::InvalidSpec.because(invalid.to_string())),
+    })
 }
 
 /// Returns why the pod was refused, if it was. After an error the pod may exist, so its claim must stand.

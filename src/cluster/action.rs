@@ -11,6 +11,7 @@ use tidepool_client::pods::{Intent, Role};
 use super::access::BUDGET;
 use super::children::Child;
 use super::master::MasterPlan;
+use super::packages::PackageSet;
 use super::revision::RevisionId;
 use crate::runtime::writer::{Outcome, Target};
 
@@ -81,7 +82,8 @@ pub enum Action {
     ForceDelete {
         pod: Target,
     },
-    /// Create the pod of the Connect server or of the history server, or delete it.
+    InstallPackages(Box<PackageSet>),
+    /// Create the pod of the Connect server, the history server or the metastore, or delete it.
     CreateServer(Role),
     DeleteServer {
         pod: Target,
@@ -138,6 +140,7 @@ impl Action {
             self,
             Self::Create(_)
                 | Self::CreateServer(_)
+                | Self::InstallPackages(_)
                 | Self::Apply { .. }
                 | Self::Remove { .. }
                 | Self::WriteSecrets

@@ -14,7 +14,7 @@ use super::action::{Action, Outcomes, Plan};
 use super::children::Child;
 use super::desired::{BuildContext, Desired};
 use super::round::Round;
-use super::{connect, history, labels, workers};
+use super::{connect, history, labels, warehouse, workers};
 use crate::pods::strings;
 use crate::runtime::kubernetes::Error;
 use crate::runtime::spark::Host;
@@ -167,9 +167,16 @@ impl<'a> Applier<'_, 'a> {
             }
             Action::ForceDelete { pod } => writer.delete_pod(pod, None, Some(0)).await,
             Action::CreateServer(role) => {
-                let pod =
-                    if *role == Role::History { history::pod(&context) } else { connect::pod(&context) };
+                let pod = match role {
+                    Role::History => history::pod(&context),
+                    Role::Metastore => warehouse::pod(&context),
+                    _ => connect::pod(&context),
+                };
                 let Some(pod) = pod.map_err(unbuildable)? else { return Ok(Outcome::Outdated) };
+                writer.create_pod(&pod.name_any(), &labels::put_on(pod, &context, None)).await
+            }
+            Action::InstallPackages(set) => {
+                let pod = set.pod(&context).map_err(unbuildable)?;
                 writer.create_pod(&pod.name_any(), &labels::put_on(pod, &context, None)).await
             }
             Action::DeleteServer { pod, resource_version } => {

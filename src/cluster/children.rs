@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use tidepool_api::cluster::Storage;
 use tidepool_api::field::Invalid;
@@ -58,6 +58,13 @@ impl Child {
     /// Gives `object` this child's name, labels and owner.
     pub fn manifest(self, context: &BuildContext, object: impl Resource + Serialize) -> Built {
         Ok(Some(self.manifest_for(&context.cluster.namespace, context.owner(), object)))
+    }
+
+    /// The same with no owner, so that it outlives the Cluster, and a namesake takes it on.
+    pub fn kept(self, context: &BuildContext, object: impl Resource + Serialize) -> Built {
+        let mut object = self.named(&context.cluster.namespace, &context.cluster.name, object);
+        object.annotations_mut().insert(names::KEPT.into(), "true".into());
+        Ok(Some(Manifest::new(object)))
     }
 
     pub fn manifest_for(

@@ -118,6 +118,13 @@ impl ChildPlan<'_> {
         self.schedule(child, action)
     }
 
+    /// For a child that is never removed.
+    pub fn converge_if_wanted(&mut self, child: Child) {
+        if self.digest(child).is_some() {
+            self.converge(child);
+        }
+    }
+
     /// Removes a child whose builder does not know that it is no longer wanted.
     pub fn remove(&mut self, child: Child) {
         let found = self.state.child(child).filter(|view| !view.deleting);

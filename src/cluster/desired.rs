@@ -8,6 +8,7 @@ use kube::{Resource, ResourceExt};
 use tidepool_api::cluster::Cluster;
 use tidepool_api::field::Invalid;
 use tidepool_api::names;
+use tidepool_api::spark_conf::SparkConf;
 use tidepool_api::valid::{Group, ImageAndAuth, KeySet, ValidCluster};
 use tidepool_client::pods::{Fault, Role};
 use tidepool_scaling::allocator::PodRequirements;
@@ -16,7 +17,7 @@ use tidepool_scaling::autoscaler::packing::Room;
 use super::master::{self, ClaimRecord, MasterPhase, MasterPlan, Offer};
 use super::revision::{PreviousRevision, RevisionId};
 use super::rollouts::ProvenRevision;
-use super::{connect, gateway, history, workers};
+use super::{connect, gateway, history, warehouse, workers};
 use crate::pods::{Adaptation, Daemon, OperatorConfig, SparkPod, devices, strings};
 
 #[derive(Clone, Debug)]
@@ -34,6 +35,8 @@ pub struct Desired {
     pub master_refusal: Option<Fault>,
     /// Whether the namespace would give the master a claim that the spec does not ask for.
     pub claim_offer: Offer,
+    /// The tables are on a claim of the user's that only one node can mount.
+    pub has_unshared_claim: bool,
     /// Of the spec's groups, and then of its master.
     pub records: Vec<ProvenRevision>,
     /// The revisions that have worked, and the annotation that they are from.
@@ -75,6 +78,7 @@ impl Desired {
         gateway::template(&context)?;
         connect::pod(&context)?;
         history::pod(&context)?;
+        warehouse::pod(&context)?;
         Ok(Self {
             shapes,
             rooms: cluster.groups.iter().map(|group| room(&cluster, group)).collect(),
@@ -84,6 +88,7 @@ impl Desired {
             adaptation: None,
             master_refusal: None,
             claim_offer: Offer::NotAsked,
+            has_unshared_claim: false,
             proven: Vec::new(),
             annotation: None,
             former: Vec::new(),
@@ -179,6 +184,24 @@ impl<'a> BuildContext<'a> {
 
     pub fn pod(&self, daemon: Daemon) -> SparkPod {
         SparkPod::daemon(self.cluster, self.config, self.image_and_auth, self.adaptation, daemon)
+    }
+
+    /// A daemon that runs only on demand. It has no agent, and `spec.sparkConf` is not for it.
+    pub fn server(&self, name: &str, daemon: Daemon) -> SparkPod {
+        let cluster = &ValidCluster { spark_conf: SparkConf::new(), agent: false, ..self.cluster.clone() };
+        let mut pod = SparkPod::daemon(cluster, self.config, self.image_and_auth, self.adaptation, daemon);
+        self.adopt_server(&mut pod, name);
+        pod
+    }
+
+    /// Makes it a bare pod of the Cluster's that may be evicted. Like a driver, it is open only to the cluster's own pods.
+    pub fn adopt_server(&self, pod: &mut SparkPod, name: &str) {
+        pod.metadata.name = Some(name.into());
+        pod.metadata.namespace = Some(self.cluster.namespace.clone());
+        pod.metadata.owner_references = Some(vec![self.owner()]);
+        pod.metadata.labels.get_or_insert_default().remove(names::PROTECTED);
+        pod.label(names::CLIENT, &self.cluster.name);
+        pod.annotate(names::SAFE_TO_EVICT, "true");
     }
 
     pub fn speed_up(&self, pod: &mut SparkPod, role: Role) {

@@ -62,7 +62,10 @@ pub fn of_conditions(status: &ClusterStatus, previous: &ClusterStatus) -> Vec<No
             ConditionType::Observed if before.is_some_and(holds) => true,
             ConditionType::Limited if holds(condition) => true,
             ConditionType::Progressing if holds(condition) => status.gives(kind, &[Reason::UpdateFailing]),
-            ConditionType::Gateway | ConditionType::Connect | ConditionType::History => !holds(condition),
+            ConditionType::Gateway
+            | ConditionType::Connect
+            | ConditionType::History
+            | ConditionType::Warehouse => !holds(condition),
             ConditionType::Authenticated if !status.gives(kind, &[Reason::Closed]) => true,
             _ => return None,
         };

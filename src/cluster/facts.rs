@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tidepool_api::reason::WorkerState;
 use tidepool_api::valid::ValidCluster;
-use tidepool_client::pods::PodView;
+use tidepool_client::pods::{PodView, Role};
 use tidepool_common::time::elapsed;
 
 use super::children::Child;
@@ -68,6 +68,13 @@ impl<'a> Facts<'a> {
     /// The child, if it exists and is this Cluster's own.
     pub fn child(&self, child: Child) -> Option<&'a ChildView> {
         child.find(self.cluster(), &self.observed.kubernetes)
+    }
+
+    /// Its own bare pods of that role.
+    pub fn own_pods(&self, role: Role) -> impl Iterator<Item = &'a PodView> + use<'a> {
+        let uid = &self.cluster().uid;
+        let pods = self.observed.kubernetes.pods.iter().map(Arc::as_ref);
+        pods.filter(move |pod| pod.role == Some(role) && pod.owner.as_ref() == Some(uid))
     }
 
     /// The pods of its Applications that hold room, or wait for it.

@@ -44,8 +44,10 @@ async fn protect_pods(round: &Round<'_>, uid: &str, cached: &Dependents) -> Resu
     let writer = &round.writer;
     // Any pod may become ready before this Cluster has another round.
     let may_be_ready = |pod: &PodView| !pod.deleting && (pod.driver.is_none() || pod.is_live_driver());
-    let is_covered =
-        |pod: &PodView| pod.protected || !matches!(pod.role, Some(Role::Gateway | Role::History));
+    let is_covered = |pod: &PodView| {
+        pod.protected
+            || !matches!(pod.role, Some(Role::Gateway | Role::History | Role::Metastore | Role::Packages))
+    };
     let covered = cached.pods.iter().filter(|pod| may_be_ready(pod) && is_covered(pod)).count() as u32;
     let name = BUDGET.name(&writer.key.name);
     let budget = budget::manifest(&writer.key.namespace, desired::owner(&writer.key.name, uid), covered);

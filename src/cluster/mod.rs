@@ -16,8 +16,10 @@ pub mod history;
 pub mod labels;
 pub mod master;
 pub mod meter;
+pub mod packages;
 pub mod rollouts;
 pub mod validation;
+pub mod warehouse;
 pub mod workers;
 
 pub mod action;

@@ -3,8 +3,10 @@
 use k8s_openapi::api::core::v1::{
     ConfigMapVolumeSource, Container, ContainerPort, DownwardAPIVolumeFile, EnvVar, EnvVarSource, KeyToPath,
     ObjectFieldSelector, PersistentVolumeClaimVolumeSource, Pod, PodSecurityContext, PodSpec,
-    PodTemplateSpec, SeccompProfile, SecretKeySelector, SecretVolumeSource, Volume, VolumeMount,
+    PodTemplateSpec, Probe, SeccompProfile, SecretKeySelector, SecretVolumeSource, TCPSocketAction, Volume,
+    VolumeMount,
 };
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 use serde_json::json;
 use tidepool_api::cluster::SecretRef;
@@ -195,6 +197,16 @@ impl SparkPod {
     /// Sets a variable in the `spark` container.
     pub fn set(&mut self, variable: EnvVar) {
         self.spark.env.get_or_insert_default().push(variable);
+    }
+
+    /// The `spark` container is ready once it listens on that port, and is killed if it does not within so many seconds.
+    pub fn await_port(&mut self, port: u16, seconds: i32) {
+        self.spark.startup_probe = Some(Probe {
+            tcp_socket: Some(TCPSocketAction { port: IntOrString::Int(port.into()), host: None }),
+            period_seconds: Some(1),
+            failure_threshold: Some(seconds),
+            ..Default::default()
+        });
     }
 
     /// Gives the `spark` container `volume` at `path`.

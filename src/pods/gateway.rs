@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec, Volume, VolumeMount};
 use kube::api::ObjectMeta;
-use tidepool_api::cluster::{Login, Place, ValidGateway};
+use tidepool_api::cluster::{Catalog, Login, Place, ValidGateway};
 use tidepool_api::field::Invalid;
 use tidepool_api::names::{
     self, ARCHIVE_SUFFIX, CLIENT_SUFFIX, CONNECT_SERVER_SUFFIX, HISTORY_PORT, HISTORY_SUFFIX,
+    METASTORE_GATEWAY_PORT,
 };
 use tidepool_api::valid::{KeySet, ValidCluster};
 use tidepool_client::pods::Role;
@@ -73,6 +74,18 @@ pub fn template(
         arguments.push(format!("--server={}:{CONNECT_PORT}", cluster.service_host(CONNECT_SERVER_SUFFIX)));
         ports.push(port("connect", CONNECT_PORT));
     }
+    let mut purposes = KEYS.to_vec();
+    match cluster.warehouse.as_ref().map(|warehouse| &warehouse.catalog) {
+        Some(Catalog::Own(_)) => {
+            arguments.push(format!("--metastore-port={METASTORE_GATEWAY_PORT}"));
+            ports.push(port("metastore", METASTORE_GATEWAY_PORT));
+            purposes.push(Purpose::Metastore);
+        }
+        Some(Catalog::External(servers)) => {
+            arguments.extend(servers.iter().map(|server| format!("--external-metastore={server}")));
+        }
+        None => {}
+    }
     let mut credentials = None;
     if let Some(history) = &cluster.history {
         if !config.agent {
@@ -118,7 +131,7 @@ pub fn template(
         arguments.push("--no-login".into());
     }
     for (volume, path, argument) in [
-        (keys.map(|keys| key_volume(cluster, keys, KEYS)), KEYS_DIR, format!("--keys={KEYS_DIR}")),
+        (keys.map(|keys| key_volume(cluster, keys, &purposes)), KEYS_DIR, format!("--keys={KEYS_DIR}")),
         (digest, OPERATOR_DIR, format!("--operator-digest={OPERATOR_DIR}/digest")),
         (token_volume(cluster), TOKEN_DIR, format!("--token={TOKEN_DIR}/token")),
         (tls, TLS_DIR, format!("--tls={TLS_DIR}")),

@@ -6,7 +6,7 @@ use tidepool_launcher::plan::{Delivery, PROGRAM_IN_IMAGE};
 use tidepool_launcher::script::script;
 
 use super::builder::{CONF_DIR, mount};
-use super::{SparkPod, empty_dir};
+use super::{OperatorConfig, SparkPod, empty_dir};
 
 const LAUNCHER_VOLUME: &str = "tidepool-launcher";
 const SIGNAL_VOLUME: &str = "tidepool-signal";
@@ -28,6 +28,21 @@ impl SparkPod {
             self.mount_read_only(DELIVERY.folder, empty_dir(LAUNCHER_VOLUME));
             self.mount(SIGNAL_DIR, empty_dir(SIGNAL_VOLUME));
         }
+    }
+
+    /// Gives the `spark` container a copy of that folder of our image, at the same path, if we know the image. It takes
+    /// an init container and an emptyDir, because image volumes are not yet on in every supported Kubernetes.
+    pub fn copy_from_our_image(&mut self, config: &OperatorConfig, name: &str, folder: &str) -> bool {
+        // It brings the launcher too, which Spark then need not wait for.
+        let command = [install_command().as_slice(), &["libraries", folder, "/libraries"]].concat();
+        let Some(mut copy) = config.container(name, &command) else { return false };
+        copy.termination_message_policy = Some("FallbackToLogsOnError".into());
+        copy.volume_mounts = Some(vec![mount(name, "/libraries")]);
+        self.receive_launcher_from(&mut copy);
+        self.spec.init_containers.get_or_insert_default().push(copy);
+        // Read-only, so that no application can change the code that the next one loads.
+        self.mount_read_only(folder, empty_dir(name));
+        true
     }
 
     fn receives_launcher(&self) -> bool {

@@ -3,12 +3,10 @@
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use tidepool_api::quantity;
 
-use super::builder::mount;
-use super::{OperatorConfig, SparkPod, empty_dir, launcher};
+use super::{OperatorConfig, SparkPod};
 
 /// Where our image has the libraries, and where the `spark` container gets them.
 const LIBRARIES: &str = "/opt/tidepool/lib";
-const NAME: &str = "mempool-libraries";
 
 impl SparkPod {
     /// Asks the device plugin for `bytes`, in whole units.
@@ -25,25 +23,12 @@ impl SparkPod {
         }
         let limits = self.spark.resources.get_or_insert_default().limits.get_or_insert_default();
         limits.insert(format!("tidepool.dev/mempool-{}", size(unit)), Quantity((bytes / unit).to_string()));
-        self.add_libraries(config);
+        if self.copy_from_our_image(config, "mempool-libraries", LIBRARIES) {
+            // A worker adds its own class path to that of every executor and driver that it starts, and the jar
+            // finds the native library beside itself.
+            self.plan.add_to_class_path(&format!("{LIBRARIES}/tidepool-mempool.jar"));
+        }
         Ok(())
-    }
-
-    /// An init container and an emptyDir, because image volumes are not yet on in every supported Kubernetes.
-    fn add_libraries(&mut self, config: &OperatorConfig) {
-        // It brings the launcher too, which Spark then need not wait for.
-        let command =
-            [launcher::install_command().as_slice(), &["libraries", LIBRARIES, "/libraries"]].concat();
-        let Some(mut copy) = config.container(NAME, &command) else { return };
-        copy.termination_message_policy = Some("FallbackToLogsOnError".into());
-        copy.volume_mounts = Some(vec![mount(NAME, "/libraries")]);
-        self.receive_launcher_from(&mut copy);
-        self.spec.init_containers.get_or_insert_default().push(copy);
-        // Read-only, so that no application can change the code that the next one loads.
-        self.mount_read_only(LIBRARIES, empty_dir(NAME));
-        // A worker adds its own class path to that of every executor and driver that it starts, and the jar
-        // finds the native library beside itself.
-        self.plan.add_to_class_path(&format!("{LIBRARIES}/tidepool-mempool.jar"));
     }
 }
 

@@ -253,6 +253,7 @@ impl World {
             Action::Remove { .. }
             | Action::RemoveFinalizer
             | Action::CreateServer(_)
+            | Action::InstallPackages(_)
             | Action::DeleteServer { .. } => {
                 panic!("nothing asked for {action:?}")
             }

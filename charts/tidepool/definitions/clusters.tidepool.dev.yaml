@@ -294,7 +294,7 @@ spec:
                 - message: must be a duration of at least 100ms
                   rule: "!self.matches('^([0-9]{1,4}([.][0-9]+)?d|[0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$') || duration(self.replace('d', 'h')) >= duration('100ms')"
               gateway:
-                description: The small pod that serves those three.
+                description: The small pod that serves those three, and wakes the metastore.
                 nullable: true
                 properties:
                   podTemplate:
@@ -527,6 +527,17 @@ spec:
                 description: "A PodTemplateSpec for every pod that runs a job's code: workers, drivers and the Connect server. Each one's own\ntemplate goes over it. Our container is `spark`."
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              python:
+                description: Packages for its Python jobs and for Connect, on drivers and executors alike.
+                nullable: true
+                properties:
+                  requirements:
+                    default: []
+                    description: "Each is a line of a `requirements.txt`, such as `pandas==2.2.3`. uv installs them, with its own variables for\na private index. They may take 96 KiB in all."
+                    items:
+                      type: string
+                    type: array
+                type: object
               queue:
                 default: default
                 description: The Queue whose share of the nodes this cluster uses.
@@ -582,6 +593,95 @@ spec:
                     - Token
                     - None
                     - null
+                    nullable: true
+                    type: string
+                type: object
+              warehouse:
+                description: One catalog and one place for the tables of all its jobs and sessions. Both outlive the Cluster.
+                nullable: true
+                properties:
+                  claimName:
+                    description: A ReadWriteMany claim of your own, in its place.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  metastore:
+                    description: The catalog, which knows the tables by name. By default it is Hive's metastore on an embedded database.
+                    nullable: true
+                    properties:
+                      databaseSecretRef:
+                        description: A Secret for PostgreSQL, with `host`, `dbname`, `username` and `password`, and optionally `port` and `sslmode`.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      idleTimeout:
+                        description: How long it runs on after its last client has gone. The default is 5m, and the least is 10s.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration in ms, s, m, h or d, such as 30s, 1h30m or 7d
+                          rule: self.matches('^([0-9]{1,4}([.][0-9]+)?d|[0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$')
+                        - message: must be a duration of at least 100ms
+                          rule: "!self.matches('^([0-9]{1,4}([.][0-9]+)?d|[0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$') || duration(self.replace('d', 'h')) >= duration('100ms')"
+                      podTemplate:
+                        description: A PodTemplateSpec, merged over ours and the Cluster's. Our container is `spark`.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      storage:
+                        description: "The embedded database's volume, whose claim `<name>-metastore` outlives the Cluster. By default it has 1Gi of\nthe tables' class."
+                        nullable: true
+                        properties:
+                          size:
+                            description: The size of the claim.
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a Kubernetes quantity of at least 2Mi, such as 8Gi, 8G or 512Mi (for Spark's 8g write 8Gi, and for 512m write 512Mi)
+                              rule: isQuantity(self) && !quantity(self).isLessThan(quantity('2Mi'))
+                          storageClassName:
+                            description: The claim's storage class. Defaults to the Kubernetes cluster's.
+                            nullable: true
+                            type: string
+                        required:
+                        - size
+                        type: object
+                      uri:
+                        description: A metastore that runs elsewhere, as `thrift://HOST:PORT`, or several with commas. The Cluster then runs none.
+                        maxLength: 1024
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                  storage:
+                    description: "A ReadWriteMany volume for the tables, whose claim `<name>-warehouse` outlives the Cluster. It has 100Gi of\nthe default class if none of this, `claimName`, `url` and `metastore.uri` is set."
+                    nullable: true
+                    properties:
+                      size:
+                        description: The size of the claim.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a Kubernetes quantity of at least 2Mi, such as 8Gi, 8G or 512Mi (for Spark's 8g write 8Gi, and for 512m write 512Mi)
+                          rule: isQuantity(self) && !quantity(self).isLessThan(quantity('2Mi'))
+                      storageClassName:
+                        description: The claim's storage class. Defaults to the Kubernetes cluster's.
+                        nullable: true
+                        type: string
+                    required:
+                    - size
+                    type: object
+                  url:
+                    description: An object store in its place, such as `s3a://BUCKET/PREFIX`. The jobs need its jars and its credentials.
+                    maxLength: 512
+                    minLength: 1
                     nullable: true
                     type: string
                 type: object

@@ -22,14 +22,18 @@ impl Invalid {
     }
 }
 
-pub(crate) fn secret(field: &str, written: &SecretRef) -> Result<SecretRef, Invalid> {
+pub(crate) fn is_object_name(name: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let is_label = |label: &str| {
         label.starts_with(is_plain)
             && label.ends_with(is_plain)
             && label.chars().all(|c| is_plain(c) || c == '-')
     };
-    if !written.name.split('.').all(is_label) {
+    name.split('.').all(is_label)
+}
+
+pub(crate) fn secret(field: &str, written: &SecretRef) -> Result<SecretRef, Invalid> {
+    if !is_object_name(&written.name) {
         let problem =
             format!("{:?} cannot name a Secret: use lower-case letters, digits, '-' and '.'", written.name);
         return Err(Invalid::new(format!("{field}.name"), problem));

@@ -7,6 +7,7 @@ pub mod field;
 mod key;
 pub mod labels;
 pub mod names;
+pub mod python;
 pub mod quantity;
 pub mod queue;
 pub mod reason;

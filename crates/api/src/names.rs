@@ -114,6 +114,17 @@ pub const HISTORY_SUFFIX: &str = "history";
 /// The archive's Service, and the claim or the ConfigMap that shows that a Cluster has an archive.
 pub const ARCHIVE_SUFFIX: &str = "archive";
 
+/// The tables' claim.
+pub const WAREHOUSE_SUFFIX: &str = "warehouse";
+/// The metastore's pod, claim and NetworkPolicy, and the Service at which the gateway says where it is.
+pub const METASTORE_SUFFIX: &str = "metastore";
+/// The Service that gives each pod with Python packages a host name.
+pub const PACKAGES_SUFFIX: &str = "packages";
+
+pub fn service_host(namespace: &str, cluster: &str, suffix: &str) -> String {
+    format!("{}.{namespace}.svc", child(cluster, suffix))
+}
+
 pub fn child(cluster: &str, suffix: &str) -> String {
     format!("{cluster}-{suffix}")
 }
@@ -141,3 +152,7 @@ pub const PORT_RETRIES: u16 = 64;
 pub const SHUFFLE_PORT: u16 = 7337;
 pub const AGENT_PORT: u16 = 9405;
 pub const HISTORY_PORT: u16 = 18080;
+pub const METASTORE_PORT: u16 = 9083;
+/// The gateway tells drivers here where the metastore is.
+pub const METASTORE_GATEWAY_PORT: u16 = 9410;
+pub const PACKAGES_PORT: u16 = 9411;

@@ -152,12 +152,18 @@ pub enum Reason {
     ServerFailed,
     // History, which also has some of those
     ArchiveFailed,
+    // Warehouse, likewise
+    External,
+    MetastoreFailed,
+    MetastoreUnreachable,
+    NotShared,
     // An Application that waits
     ClusterMissing,
     ClusterNotReady,
     ConfigMapMissing,
     DriverPending,
     DriverTooLarge,
+    InstallingPackages,
     Interrupted,
     PreviousDriverRuns,
     Queued,
@@ -191,6 +197,7 @@ pub enum Reason {
     NoMainClass,
     NoRetryLeft,
     OOMKilled,
+    PackagesFailed,
     UploadMissing,
 }
 

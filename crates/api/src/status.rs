@@ -106,6 +106,7 @@ pub enum ConditionType {
     Gateway,
     Connect,
     History,
+    Warehouse,
 }
 
 /// Whether a condition is not as it is on a good day.
@@ -122,7 +123,10 @@ pub fn notable(conditions: &[Condition]) -> impl Iterator<Item = (String, &str)>
     let is_gateways = |condition: &Condition| {
         matches!(
             condition.type_.parse(),
-            Ok(ConditionType::Gateway | ConditionType::Connect | ConditionType::History)
+            Ok(ConditionType::Gateway
+                | ConditionType::Connect
+                | ConditionType::History
+                | ConditionType::Warehouse)
         )
     };
     let may_warn = |condition: &Condition| {

@@ -111,6 +111,41 @@ impl Template {
         self.0.get("metadata").and_then(|metadata| metadata.get("annotations")?.get(key)).is_some()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// For a pod that works for jobs: it has their volumes, variables and identity, but not their size or their ports.
+    pub fn for_helper(&self) -> Self {
+        let mut template = self.clone();
+        let Some(Value::Object(spec)) = template.0.get_mut("spec") else { return template };
+        for field in ["hostNetwork", "hostname", "subdomain", "resources", "activeDeadlineSeconds"] {
+            spec.remove(field);
+        }
+        let containers = spec.get_mut("containers").and_then(Value::as_array_mut).into_iter().flatten();
+        for spark in containers.filter(|container| container["name"] == names::CONTAINER) {
+            if let Value::Object(fields) = spark {
+                fields.retain(|field, _| {
+                    !["resources", "ports"].contains(&field.as_str()) && !field.ends_with("Probe")
+                });
+            }
+        }
+        template
+    }
+
+    /// Only those variables of the `spark` container whose names begin with `prefix`.
+    pub fn variables(&self, prefix: &str) -> Self {
+        let all = self.spark().and_then(|spark| spark["env"].as_array()).into_iter().flatten();
+        let env: Vec<_> = all
+            .filter(|variable| variable["name"].as_str().is_some_and(|name| name.starts_with(prefix)))
+            .collect();
+        if env.is_empty() {
+            return Self::default();
+        }
+        let spec = serde_json::json!({"containers": [{"name": names::CONTAINER, "env": env}]});
+        Self(Map::from_iter([("spec".into(), spec)]))
+    }
+
     /// Both as one template, in which this one wins.
     pub fn over(&self, beneath: &Self) -> Self {
         if beneath.0.is_empty() {

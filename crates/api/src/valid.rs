@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cluster::{
-    self, Cluster, ClusterSpec, ImageUpdate, Login, Policy, SecretRef, SpeedUps, StepSettings, ValidConnect,
-    ValidGateway, ValidHistory,
+    self, Cluster, ClusterSpec, ImageUpdate, Login, OwnMetastore, Policy, SecretRef, SpeedUps, StepSettings,
+    ValidConnect, ValidGateway, ValidHistory, ValidWarehouse,
 };
 use super::digest::digest;
 use super::field::{Invalid, bytes, duration, mebibytes, secret};
 use super::labels::{self, Labels};
 use super::names;
+use super::python::Requirements;
 use super::spark_conf::{self, SparkConf};
 use super::template::Template;
 
@@ -34,8 +35,12 @@ pub struct ValidCluster {
     pub queue: String,
     pub suspend: bool,
     pub drain_timeout: Duration,
-    /// `spec.podTemplate`. The templates of the groups and of Connect have it beneath them already.
+    /// `spec.podTemplate`, as it is written.
+    pub written_template: Template,
+    /// That over the warehouse's volume. The templates of the groups and of Connect have it beneath them already.
     pub job_template: Template,
+    pub warehouse: Option<Box<ValidWarehouse>>,
+    pub requirements: Requirements,
     pub master: Master,
     pub groups: Vec<Group>,
     pub autoscaler: Autoscaler,
@@ -49,7 +54,7 @@ pub struct ValidCluster {
     pub ui: bool,
     pub login: Login,
     pub history: Option<ValidHistory>,
-    /// It is there if the cluster has Connect, a UI or history.
+    /// It is there if the cluster has Connect, a UI, history or a warehouse.
     pub gateway: Option<ValidGateway>,
     pub speed_ups: SpeedUps,
     pub pod_labels: Labels,
@@ -147,11 +152,19 @@ impl ValidCluster {
         if let Some(restart) = &restart_token {
             shared["restart"] = json!(restart);
         }
-        let job_template = Template::check("spec.podTemplate", &spec.pod_template)?;
+        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+        let written_template = Template::check("spec.podTemplate", &spec.pod_template)?;
+        let warehouse = spec.warehouse.as_deref().map(ValidWarehouse::new).transpose()?;
+        let (mut job_template, mut client_conf) = (written_template.clone(), SparkConf::new());
+        if let Some(warehouse) = &warehouse {
+            job_template = written_template.over(&warehouse.template(&name)?);
+            client_conf = warehouse.settings(&namespace, &name);
+        }
+        client_conf.extend(spark_conf::for_clients("spec.client.sparkConf", &spec.client.spark_conf)?);
         let groups = spec.worker_groups.iter().enumerate();
         Ok(Self {
-            namespace: object.namespace().unwrap_or_default(),
-            name: object.name_any(),
+            namespace,
+            name,
             uid: object.uid().unwrap_or_default(),
             generation: object.metadata.generation.unwrap_or_default(),
             deleted_at: object.metadata.deletion_timestamp.as_ref().map(|time| time.0),
@@ -174,10 +187,13 @@ impl ValidCluster {
                 .map(|(index, written)| group(index, written, &shared, &job_template))
                 .collect::<Result<_, _>>()?,
             autoscaler: autoscaler(&spec.autoscaler)?,
-            client_conf: spark_conf::for_clients("spec.client.sparkConf", &spec.client.spark_conf)?,
+            client_conf,
             network_clients: spec.network_policy.enabled.then(|| spec.network_policy.clients.clone()),
             agent: spec.agent.enabled,
+            written_template,
             job_template,
+            warehouse: warehouse.map(Box::new),
+            requirements: Requirements::default(),
             spark_conf,
             restart_token,
             connect: None,
@@ -190,8 +206,9 @@ impl ValidCluster {
         })
     }
 
-    /// Adds Connect, the UI, history, their gateway, the speed-ups and the pods' labels.
+    /// Adds Python's packages, Connect, the UI, history, their gateway, the speed-ups and the pods' labels.
     pub fn with_options(mut self, spec: &ClusterSpec) -> Result<Self, Invalid> {
+        self.requirements = Requirements::of(spec.python.as_ref())?;
         if let Some(connect) = spec.connect.as_deref().filter(|connect| connect.enabled) {
             self.connect = Some(ValidConnect::new(connect, &self)?);
         }
@@ -213,6 +230,7 @@ impl ValidCluster {
             spark_conf: Default::default(),
             auth_secret_ref: None,
             pod_template: Value::Null,
+            warehouse: None,
             master: Default::default(),
             worker_groups: Vec::new(),
             client: Default::default(),
@@ -228,7 +246,11 @@ impl ValidCluster {
 
     /// The host name of the cluster's Service with that suffix.
     pub fn service_host(&self, suffix: &str) -> String {
-        format!("{}.{}.svc", names::child(&self.name, suffix), self.namespace)
+        names::service_host(&self.namespace, &self.name, suffix)
+    }
+
+    pub fn own_metastore(&self) -> Option<&OwnMetastore> {
+        self.warehouse.as_ref()?.own_metastore()
     }
 
     pub fn master_host(&self) -> String {

@@ -12,6 +12,8 @@ pub struct Keys {
     pub agent: String,
     pub guest: String,
     pub history: String,
+    /// Only a Cluster with a metastore of its own gives its gateway this one.
+    pub metastore: Option<String>,
     /// The file with the digest of the operator's key. It is read for each use, since that key changes with the
     /// operator's root key.
     pub operator_digest: PathBuf,
@@ -30,15 +32,23 @@ impl Keys {
             agent: read(Purpose::Agent)?,
             guest: read(Purpose::Guest)?,
             history: read(Purpose::History)?,
+            metastore: read(Purpose::Metastore).ok(),
             operator_digest,
         })
     }
 
     pub fn is_operator(&self, headers: &HeaderMap) -> bool {
-        let given = headers.get(key::HEADER).and_then(|value| value.to_str().ok());
         let expected = std::fs::read_to_string(&self.operator_digest).ok();
-        given.zip(expected).is_some_and(|(given, expected)| key::digest(given) == expected)
+        presented(headers).zip(expected).is_some_and(|(given, expected)| key::digest(given) == expected)
     }
+
+    pub fn may_use_metastore(&self, headers: &HeaderMap) -> bool {
+        presented(headers).zip(self.metastore.as_ref()).is_some_and(|(given, key)| key::is_same(given, key))
+    }
+}
+
+fn presented(headers: &HeaderMap) -> Option<&str> {
+    headers.get(key::HEADER)?.to_str().ok()
 }
 
 /// What follows `Authorization: Bearer`.
@@ -53,6 +63,6 @@ impl Keys {
     pub fn named() -> Self {
         let [pages, token, agent, guest, history] =
             ["pages", "token", "agent", "guest", "history"].map(String::from);
-        Self { pages, token, agent, guest, history, operator_digest: PathBuf::new() }
+        Self { pages, token, agent, guest, history, metastore: None, operator_digest: PathBuf::new() }
     }
 }

@@ -5,6 +5,7 @@
 //! sc:// client ─▶ 15002 ─ held until it answers ─▶ the Connect server
 //! browser      ─▶ 8080  ─ known pages only ──────▶ the master, and through it workers and drivers
 //! agents       ─▶ 9408  ─ output and event logs ─▶ the archive, from which the history server reads
+//! drivers      ─▶ 9410  ─ where the metastore is, once it has woken
 //! operator     ─▶ 9407  ─ a notice in, the activity out
 //! ```
 
@@ -14,6 +15,7 @@ pub mod gate;
 mod grpc;
 mod keys;
 pub mod listener;
+pub mod metastore;
 mod secrets;
 mod ui;
 
@@ -52,6 +54,7 @@ pub struct Options {
     /// The UI asks for no token, although there are keys.
     pub no_login: bool,
     pub archive: Option<archive::Options>,
+    pub metastore: metastore::Options,
 }
 
 struct Gateway {
@@ -60,6 +63,7 @@ struct Gateway {
     secrets: Secrets,
     keys: Option<Arc<Keys>>,
     archive: Option<Arc<Archive>>,
+    metastore: metastore::Watch,
     stop: CancellationToken,
 }
 
@@ -72,7 +76,8 @@ impl Gateway {
 
 /// Once `stop` is cancelled, it takes no more calls, and returns when those in flight have ended.
 pub async fn serve(options: Options, stop: CancellationToken) -> anyhow::Result<()> {
-    let Options { listen, server, master, history_server, secrets, keys, no_login, archive } = options;
+    let Options { listen, server, master, history_server, secrets, keys, no_login, archive, metastore } =
+        options;
     let keys = keys.map(Arc::new);
     let bind = async |port| {
         let address = SocketAddr::new(listen, port);
@@ -86,7 +91,21 @@ pub async fn serve(options: Options, stop: CancellationToken) -> anyhow::Result<
         );
     }
     let gate = Mutex::new(Gate::new(Instant::now()));
-    let gateway = Arc::new(Gateway { gate, sessions: Mutex::default(), secrets, keys, archive, stop });
+    let gateway = Arc::new(Gateway {
+        gate,
+        sessions: Mutex::default(),
+        secrets,
+        keys,
+        archive,
+        metastore: Default::default(),
+        stop,
+    });
+    if let Some(port) = metastore.metastore_port {
+        tokio::spawn(axum::serve(bind(port).await?, metastore::router(gateway.clone())).into_future());
+    }
+    if !metastore.external_metastore.is_empty() {
+        tokio::spawn(metastore::keep_checking(gateway.clone(), metastore.external_metastore));
+    }
     if let Some(master) = master {
         let pages = ui::router(gateway.clone(), master, history_server, no_login);
         tokio::spawn(Listener(bind(GATEWAY_UI_PORT).await?).serve(pages));
@@ -138,7 +157,15 @@ async fn exchange(
     };
     let activity = lock(&gateway.gate).update(notice, Instant::now());
     let archive = gateway.archive.as_deref().map(Archive::health);
-    Json(GatewayReport { fault: gateway.secrets.fault(), archive, kept_sheets, kept_outcomes, ..activity })
+    Json(GatewayReport {
+        fault: gateway.secrets.fault(),
+        archive,
+        wants_metastore: gateway.metastore.is_wanted(),
+        metastore_fault: gateway.metastore.fault(),
+        kept_sheets,
+        kept_outcomes,
+        ..activity
+    })
 }
 
 /// Whether the server is to go only because it is idle, and not to make way for something. It then stays until its last

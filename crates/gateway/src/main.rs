@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::Parser;
-use tidepool_gateway::{Keys, Options, Secrets, archive};
+use tidepool_gateway::{Keys, Options, Secrets, archive, metastore};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -36,12 +36,24 @@ struct Args {
     no_login: bool,
     #[command(flatten)]
     archive: Option<archive::Options>,
+    #[command(flatten)]
+    metastore: metastore::Options,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let Args { listen, server, master, history_server, secrets, keys, operator_digest, no_login, archive } =
-        Args::parse();
+    let Args {
+        listen,
+        server,
+        master,
+        history_server,
+        secrets,
+        keys,
+        operator_digest,
+        no_login,
+        archive,
+        metastore,
+    } = Args::parse();
     let keys = keys.zip(operator_digest).map(|(folder, digest)| Keys::read(&folder, digest)).transpose()?;
     tidepool_common::logging::init()?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -51,6 +63,7 @@ async fn main() -> anyhow::Result<()> {
         terminate.recv().await;
         drop(stop_on_drop);
     });
-    let options = Options { listen, server, master, history_server, secrets, keys, no_login, archive };
+    let options =
+        Options { listen, server, master, history_server, secrets, keys, no_login, archive, metastore };
     tidepool_gateway::serve(options, stop).await
 }

@@ -17,6 +17,8 @@ pub const CLASS_DATA_DIR: &str = "/var/lib/spark/classes";
 pub const KEY_FILTER: &str = "dev.tidepool.guard.KeyFilter";
 /// The Spark application that puts a job's files in place before its driver starts. Its source is there too.
 pub const STAGER_CLASS: &str = "dev.tidepool.guard.Stager";
+/// The one that runs a file of SQL.
+pub const SQL_CLASS: &str = "dev.tidepool.guard.SqlJob";
 /// A submitter makes this file in the driver's work directory once it has copied everything there.
 pub const UPLOADED_FILE: &str = ".uploaded";
 /// The launcher makes this file in the work directory when the driver has ended, so that the agent ends too.
@@ -46,6 +48,8 @@ pub mod variable {
     pub const REAL_JAVA_HOME: &str = "TIDEPOOL_JAVA_HOME";
     /// Tells the guard's Python hook that it is in the driver's own program.
     pub const PYTHON_MAIN: &str = "TIDEPOOL_PYTHON_MAIN";
+    /// The line with which a driver asks for its Python packages: their ID, and the key if there is one.
+    pub const PACKAGES_REQUEST: &str = "TIDEPOOL_PACKAGES_REQUEST";
     /// The token that Spark's Connect server demands.
     pub const CONNECT_TOKEN: &str = "SPARK_CONNECT_AUTHENTICATE_TOKEN";
 }
@@ -64,6 +68,20 @@ pub struct Plan {
     pub class_data: Option<ClassData>,
     /// With this the arguments are for `spark-submit`, and without it for `spark-class`.
     pub driver: Option<Driver>,
+    /// With this the container runs no Spark at all.
+    pub packages: Option<Packages>,
+}
+
+/// Python packages to install once, and then to hand out to drivers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Packages {
+    pub requirements: Vec<String>,
+    pub uv: String,
+    /// The interpreter that Spark's settings name, if they do.
+    pub python: Option<String>,
+    pub work_dir: String,
+    pub port: u16,
+    pub termination_log: String,
 }
 
 /// A pod's part in its cluster's class-data archives.
@@ -112,10 +130,21 @@ pub struct Driver {
     pub awaits_upload: bool,
     /// The folder of the guard's `sitecustomize.py`, for a program in Python.
     pub python_hook_dir: Option<String>,
+    /// The folder into which the guard unpacks the job's Python packages.
+    pub packages_dir: Option<String>,
     /// The digest of this file becomes [`variable::CONNECT_TOKEN`].
     pub token_file: Option<String>,
     /// The agent ships the files `output` and `end` of this folder to the archive.
     pub kept_dir: Option<String>,
+}
+
+impl Driver {
+    /// What goes in front of the image's `PYTHONPATH`.
+    pub fn python_path(&self) -> Option<String> {
+        let folders =
+            Vec::from_iter(self.python_hook_dir.iter().chain(&self.packages_dir).map(String::as_str));
+        (!folders.is_empty()).then(|| folders.join(":"))
+    }
 }
 
 /// How the launcher gets from a container of our image into the `spark` container.

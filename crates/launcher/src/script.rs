@@ -27,6 +27,10 @@ pub fn script(plan: &Plan, plan_file: &str, delivery: Option<Delivery>) -> Strin
     if let Some(delivery) = delivery {
         lines.extend(hand_over(plan_file, delivery));
     }
+    if plan.packages.is_some() {
+        lines.push("echo 'Error: this pod may not run programs from its own volumes, and so cannot run uv' >&2; exit 1".into());
+        return lines.join("\n");
+    }
     lines.extend(prepare(plan));
     if let (Some(class_data), Some(delivery)) = (&plan.class_data, delivery) {
         lines.extend(use_launcher_later(class_data, delivery));
@@ -126,9 +130,11 @@ fn run_driver(driver: &Driver) -> Vec<String> {
     lines.push(format!(": >{termination_log}"));
     // Nothing reads the output here, so the guard notes the exception that ends `main`.
     lines.push(format!("export TIDEPOOL_TERMINATION_LOG={termination_log}"));
-    if let Some(folder) = &driver.python_hook_dir {
-        let rest = r#""${PYTHONPATH:+:$PYTHONPATH}""#;
-        lines.push(format!("export {}=true PYTHONPATH={}{rest}", variable::PYTHON_MAIN, quote(folder)));
+    if let Some(path) = driver.python_path() {
+        lines.push(format!(r#"export PYTHONPATH={}"${{PYTHONPATH:+:$PYTHONPATH}}""#, quote(&path)));
+    }
+    if driver.python_hook_dir.is_some() {
+        lines.push(format!("export {}=true", variable::PYTHON_MAIN));
     }
     if let Some(file) = &driver.token_file {
         lines.push(format!("digest=$(sha256sum <{})", quote(file)));

@@ -28,6 +28,9 @@ pub struct GatewayConfig {
     pub delay: Option<String>,
     /// What keeps the history server from starting.
     pub history: Option<String>,
+    /// What a driver is told that asks for the Cluster's own metastore.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metastore: Option<MetastoreNotice>,
     /// The first page.
     pub page: Vec<Section>,
     /// For the archive.
@@ -35,6 +38,17 @@ pub struct GatewayConfig {
     pub sheets: Vec<UsageInterval>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub census: Option<Census>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MetastoreNotice {
+    /// Its `IP:PORT`, while its process runs.
+    pub address: Option<String>,
+    /// Otherwise, why not.
+    pub why: String,
+    /// Waiting for it is of no use.
+    pub has_failed: bool,
 }
 
 /// All of it is plain text.
@@ -68,6 +82,12 @@ pub struct GatewayReport {
     /// Calls and page requests since it started, by [`Outcome`].
     pub requests: BTreeMap<String, u64>,
     pub archive: Option<Health>,
+    /// A driver has asked for the Cluster's own metastore in the last few seconds.
+    #[serde(rename = "wantsMetastore", skip_serializing_if = "std::ops::Not::not")]
+    pub wants_metastore: bool,
+    /// Why a metastore that runs elsewhere cannot be reached.
+    #[serde(rename = "metastoreFault", skip_serializing_if = "Option::is_none")]
+    pub metastore_fault: Option<String>,
     /// The starts of the notice's sheets that need not be sent again.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kept_sheets: Vec<i64>,

@@ -23,6 +23,10 @@ pub enum Purpose {
     /// With this the history server reads event logs.
     History,
     ClassData,
+    /// With this a driver wakes and calls the metastore.
+    Metastore,
+    /// With this a driver fetches its Python packages.
+    Packages,
 }
 
 /// A key cannot be worked out from this, so it may stand where anyone can read it.

@@ -13,6 +13,7 @@ use tidepool_wire::key::digest;
 use super::secrets;
 use crate::cluster::children::{Built, Child};
 use crate::cluster::desired::BuildContext;
+use crate::cluster::warehouse;
 use crate::pods::gateway::archive_address;
 use crate::pods::{guard, keys, redaction, strings};
 
@@ -40,8 +41,10 @@ pub fn config_map(context: &BuildContext, child: Child) -> Built {
     let successor = lost.map(|keys| root_key.key_set(uid, &keys.rotation).digest);
     files.insert(keys::SUCCESSOR_KEY.into(), successor.unwrap_or_default());
     files.insert(keys::OPERATOR_DIGEST_KEY.into(), digest(root_key.operator_key(uid)));
-    let jars = [(guard::JAR_KEY, guard::JAR), (keys::FILTER_JAR_KEY, keys::FILTER_JAR)];
-    let binary_data = Some(jars.map(|(key, jar)| (key.into(), ByteString(jar.to_vec()))).into());
+    let mut jars = vec![(guard::JAR_KEY, guard::JAR), (keys::FILTER_JAR_KEY, keys::FILTER_JAR)];
+    jars.extend(context.cluster.own_metastore().map(|_| (warehouse::JAR_KEY, warehouse::JAR)));
+    let binary_data =
+        Some(jars.into_iter().map(|(key, jar)| (key.into(), ByteString(jar.to_vec()))).collect());
     let secrets = digest(json!(secrets::build(context)).to_string());
     let metadata =
         ObjectMeta { annotations: Some(strings([(names::SECRETS, &secrets)])), ..Default::default() };

@@ -2,7 +2,7 @@
 
 pub mod budget;
 pub mod client;
-mod network;
+pub mod network;
 pub mod secrets;
 mod status;
 

@@ -10,8 +10,8 @@ use k8s_openapi::api::networking::v1::{
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidepool_api::names::{
-    self, AGENT_PORT, BLOCK_MANAGER_PORT, DRIVER_PORT, DRIVER_UI_PORT, MASTER_PORT, PORT_RETRIES,
-    SHUFFLE_PORT, WORKER_UI_PORT,
+    self, AGENT_PORT, BLOCK_MANAGER_PORT, DRIVER_PORT, DRIVER_UI_PORT, MASTER_PORT, METASTORE_GATEWAY_PORT,
+    METASTORE_PORT, PORT_RETRIES, SHUFFLE_PORT, WORKER_UI_PORT,
 };
 use tidepool_api::valid::ValidCluster;
 use tidepool_client::pods::Role;
@@ -64,12 +64,25 @@ pub fn gateway(context: &BuildContext, child: Child) -> Built {
     }
     let served = [CONNECT_PORT, GATEWAY_UI_PORT]
         .into_iter()
-        .chain(context.cluster.history.as_ref().map(|_| ARCHIVE_PORT));
+        .chain(context.cluster.history.as_ref().map(|_| ARCHIVE_PORT))
+        .chain(context.cluster.own_metastore().map(|_| METASTORE_GATEWAY_PORT));
     let rules = [
         allow(clients(context), Vec::from_iter(served.map(port))),
         allow(operator(context), [port(GATEWAY_PORT)]),
     ];
     policy(context, child, context.selector(Role::Gateway), rules)
+}
+
+pub fn metastore(context: &BuildContext, child: Child) -> Built {
+    if context.cluster.own_metastore().is_none() {
+        return Ok(None);
+    }
+    policy(
+        context,
+        child,
+        context.selector(Role::Metastore),
+        [allow(clients(context), [port(METASTORE_PORT)])],
+    )
 }
 
 /// Beside `rules`, anyone may read the agent's metrics.

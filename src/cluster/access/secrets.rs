@@ -59,6 +59,9 @@ fn for_clients(context: &BuildContext, key: Option<&dyn Fn(Purpose) -> String>) 
     if let Some(key) = key.filter(|_| context.image_and_auth.auth.is_none()) {
         settings.insert(keys::SECRET_SETTING.into(), key(Purpose::Spark));
     }
+    if let Some(key) = key.filter(|_| cluster.own_metastore().is_some()) {
+        settings.insert("spark.tidepool.metastore.secret".into(), key(Purpose::Metastore));
+    }
     let mut files = client::files(context, &settings);
     // With `envFrom` each key becomes a variable, and no container starts with bytes in one that are not text.
     files.insert(format!("{}.base64", guard::JAR_KEY), BASE64_STANDARD.encode(guard::JAR));

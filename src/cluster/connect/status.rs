@@ -57,6 +57,7 @@ impl Connect {
             !pod.deleting && failure(pod).is_some() && (end(pod).is_none() || is_cooling_down(state, pod))
         });
         let is_hopeless = has_failed
+            || why.is_some_and(|why| why.reason == Reason::PackagesFailed)
             || state.cluster().stopping()
             || self.refused.as_ref().is_some_and(|failure| failure.is_waiting(state.now));
         let pod = pod.filter(|pod| end(pod).is_none());

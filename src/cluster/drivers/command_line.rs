@@ -4,9 +4,10 @@ use k8s_openapi::api::core::v1::EnvVar;
 use tidepool_api::application::{ValidApplication, secret_reference};
 use tidepool_api::cluster::SecretRef;
 use tidepool_api::spark_conf::SparkConf;
+use tidepool_launcher::plan::SQL_CLASS;
 use tidepool_launcher::plan::variable::SECRET_PREFIX;
 
-use super::staging::Staging;
+use super::staging::{Staging, local_path};
 use crate::pods::{from_secret, redaction};
 
 #[derive(Default)]
@@ -24,7 +25,7 @@ impl CommandLine {
     /// the stager writes.
     pub fn new(application: &ValidApplication, conf: &mut SparkConf, properties_file: &str) -> Self {
         let secret = application.secret.as_deref();
-        let staging = Staging::take_from(conf, &application.main, properties_file);
+        let staging = Staging::take_from(conf, application, properties_file);
         let mut settings = vec!["--properties-file".to_owned(), properties_file.into()];
         let referring: Vec<_> =
             conf.extract_if(.., |_, value| secret.is_some() && secret_reference::is_in(value)).collect();
@@ -44,11 +45,15 @@ impl CommandLine {
             line.extend(settings.iter().chain(&staging.arguments), secret);
             line.for_stager = line.arguments.len();
         }
-        let class = application.main_class.as_ref().map(|class| format!("--class={class}"));
-        line.extend(
-            settings.iter().chain(&class).chain([&staging.main]).chain(&application.arguments),
-            secret,
-        );
+        let program = match &application.main_class {
+            _ if application.is_sql() => {
+                let file = local_path(&staging.main).unwrap_or(&staging.main);
+                vec![format!("--class={SQL_CLASS}"), "spark-internal".into(), file.into()]
+            }
+            Some(class) => vec![format!("--class={class}"), staging.main],
+            None => vec![staging.main],
+        };
+        line.extend(settings.iter().chain(&program).chain(&application.arguments), secret);
         line
     }
 

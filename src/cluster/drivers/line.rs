@@ -37,10 +37,18 @@ struct Unbound {
 }
 
 impl Drivers {
-    pub fn line_up(&mut self, state: &ClusterState) -> &AdmissionBatch {
+    /// `unready` has, by pod, the claims that wait for something of their own.
+    pub fn line_up(
+        &mut self,
+        state: &ClusterState,
+        unready: &BTreeMap<String, Explanation>,
+    ) -> &AdmissionBatch {
         let mut before = std::mem::take(&mut self.tickets);
-        self.lineup =
-            AdmissionBatch { obstacle: holds::reason_to_hold_back(state), ..AdmissionBatch::default() };
+        self.lineup = AdmissionBatch {
+            obstacle: holds::reason_to_hold_back(state),
+            misfits: unready.clone(),
+            ..AdmissionBatch::default()
+        };
         let unbound = self.reserve(state, &mut before);
         let is_open = state.snapshot().is_some()
             && state.master.is_some_and(PodView::is_ready)
@@ -140,7 +148,11 @@ impl Drivers {
         state: &ClusterState<'a>,
         tickets: &mut BTreeMap<String, SizedRequest>,
     ) -> Vec<&'a DriverRequest> {
-        let waiting = state.observed.claims.iter().filter(|(_, is_admitted)| !is_admitted);
+        let waiting = state
+            .observed
+            .claims
+            .iter()
+            .filter(|(claim, is_admitted)| !is_admitted && !self.lineup.misfits.contains_key(&claim.pod));
         let mut line: Vec<&DriverRequest> = waiting.map(|(claim, _)| &**claim).collect();
         if !self.overtaking.is_in_play(state.now) {
             return line;

@@ -15,9 +15,11 @@ use tidepool_wire::agent::PROFILE_VARIABLE;
 
 use super::command_line::CommandLine;
 use super::sizes;
+use super::staging::local_path;
 use crate::cluster::access::{CLIENT_CONFIG, client};
 use crate::cluster::desired::BuildContext;
-use crate::cluster::{history, labels};
+use crate::cluster::packages::{self, PackageSet};
+use crate::cluster::{history, labels, warehouse};
 use crate::pods::keys::{IN_THE_ENVIRONMENT, SECRET_SETTING};
 use crate::pods::{
     Jvm, KEPT_DIR, SparkPod, config_map_volume, empty_dir, guard, secret_volume, strings, variable,
@@ -83,6 +85,7 @@ pub fn pod(context: &BuildContext, application: &ValidApplication, attempt: u32)
         return Err(Invalid::new("spec.profile", "is kept in the archive: set spec.history on the Cluster"));
     }
     check_executor_fits_cap(context, application)?;
+    packages::check(context, application)?;
     let name = driver_pod_name(&application.name, &application.uid, attempt);
     let mut pod = begin(context, application, Role::Driver, name, &application.generation.to_string());
     pod.metadata.finalizers = Some(vec![names::OUTCOME_FINALIZER.into()]);
@@ -127,7 +130,6 @@ pub fn begin(
         conf.insert(SECRET_SETTING.into(), IN_THE_ENVIRONMENT.into());
     }
     guard::load_in(&mut conf, role);
-    let is_python = application.main.ends_with(".py");
     let overhead = sizes::driver_overhead_mib(&conf, &application.main, heap);
 
     let properties_file = format!("{WORK_DIR}/.tidepool-spark.conf");
@@ -159,7 +161,11 @@ pub fn begin(
         stager_arguments: command_line.for_stager,
         ..Default::default()
     };
-    pod.mount_guard(CLIENT_CONFIG.name(&cluster.name), &mut driver, is_python);
+    pod.mount_guard(CLIENT_CONFIG.name(&cluster.name), &mut driver, application.is_python());
+    warehouse::give_key(context, &mut pod);
+    if let Some(packages) = PackageSet::of(cluster, context.image_and_auth, application) {
+        packages.give_to(context, &mut pod, &mut driver);
+    }
     if application.is_profiled {
         pod.set(variable(PROFILE_VARIABLE, "true"));
     }
@@ -187,12 +193,6 @@ pub fn begin(
     }
     pod.plan.driver = Some(driver);
     pod
-}
-
-/// The path of a program that Spark does not fetch, and that is not Spark's own.
-fn local_path(main: &str) -> Option<&str> {
-    let path = main.strip_prefix("local://").or(main.strip_prefix("file://")).unwrap_or(main);
-    Some(path).filter(|path| !path.contains(':') && *path != "spark-internal")
 }
 
 pub fn owner(application: &str, uid: &str) -> OwnerReference {

@@ -1,5 +1,6 @@
 //! Which of a job's files the guard's `Stager` has to put into the driver's directory before the driver starts.
 
+use tidepool_api::application::ValidApplication;
 use tidepool_api::application::settings::{ARCHIVES, FILE_LISTS, PACKAGES};
 use tidepool_api::spark_conf::{SparkConf, items};
 use tidepool_common::text::starts_with_any;
@@ -19,11 +20,13 @@ pub struct Staging {
 
 impl Staging {
     /// Takes the lists of files out of `conf` if they need the stager, which appends them to `properties_file` again.
-    pub fn take_from(conf: &mut SparkConf, main: &str, properties_file: &str) -> Self {
+    pub fn take_from(conf: &mut SparkConf, application: &ValidApplication, properties_file: &str) -> Self {
+        let main = application.main.as_str();
         let mut lists = Vec::new();
         let mut staged_main = main.to_owned();
-        // Only the stager has the job's packages when it downloads, and they may bring the file system.
-        if conf.contains_key(PACKAGES) && is_remote(main) {
+        // Only the stager has the job's packages when it downloads, and they may bring the file system. Spark
+        // itself does not download SQL.
+        if (conf.contains_key(PACKAGES) || application.is_sql()) && is_remote(main) {
             staged_main = file_name(main).into();
             lists.extend([MAIN.into(), format!("{main}#{staged_main}")]);
         }
@@ -53,6 +56,12 @@ fn is_plain_name(item: &str) -> bool {
     !item.contains(['/', ':', '#', '*', '?', '[', '{'])
 }
 
+/// The path of a program that Spark does not fetch, and that is not Spark's own.
+pub fn local_path(main: &str) -> Option<&str> {
+    let path = main.strip_prefix("local://").or(main.strip_prefix("file://")).unwrap_or(main);
+    Some(path).filter(|path| !path.contains(':') && *path != "spark-internal")
+}
+
 fn is_remote(address: &str) -> bool {
     address.split_once(":/").is_some_and(|(scheme, _)| !["local", "file"].contains(&scheme))
 }
@@ -77,6 +86,10 @@ mod tests {
     use super::*;
     use crate::pods::strings;
 
+    fn remote_job() -> ValidApplication {
+        ValidApplication { main: "s3a://lake/job.py".into(), ..ValidApplication::default() }
+    }
+
     #[test]
     fn only_a_file_that_is_not_in_place_costs_a_further_jvm() {
         for (key, list, is_staged) in [
@@ -89,7 +102,7 @@ mod tests {
             ("spark.jars", "s3a://lake/a.jar", true),
         ] {
             let mut conf = strings([(key, list)]);
-            let staging = Staging::take_from(&mut conf, "s3a://lake/job.py", "f");
+            let staging = Staging::take_from(&mut conf, &remote_job(), "f");
             assert_eq!(staging.arguments.ends_with(&[key.into(), list.into()]), is_staged, "{list}");
             assert_eq!((conf.is_empty(), staging.main.as_str()), (is_staged, "s3a://lake/job.py"), "{list}");
         }
@@ -99,7 +112,7 @@ mod tests {
     fn a_program_whose_file_system_may_be_in_a_package_is_staged_without_the_jobs_agents() {
         let mut conf =
             strings([(PACKAGES, "a:b:1"), ("spark.driver.extraJavaOptions", "-Dproxy=p -javaagent:a.jar")]);
-        let staging = Staging::take_from(&mut conf, "s3a://lake/job.py", "f");
+        let staging = Staging::take_from(&mut conf, &remote_job(), "f");
         assert_eq!(staging.main, "job.py");
         assert_eq!(staging.arguments[1], "spark.driver.extraJavaOptions=-Dproxy=p");
         assert_eq!(staging.arguments[5..], ["f", "main", "s3a://lake/job.py#job.py"]);

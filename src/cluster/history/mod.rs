@@ -3,10 +3,7 @@
 mod census;
 mod objects;
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
-use tidepool_api::cluster::Place;
 use tidepool_api::names::{ARCHIVE_SUFFIX, HISTORY_SUFFIX};
 use tidepool_api::reason::{Explanation, Reason};
 use tidepool_client::pods::{ContainerState, PodView, Role};
@@ -33,9 +30,7 @@ pub struct HistoryServer {
 }
 
 fn server<'a>(state: &ClusterState<'a>) -> Option<&'a PodView> {
-    let is_ours =
-        |pod: &&PodView| pod.role == Some(Role::History) && pod.owner.as_ref() == Some(&state.cluster().uid);
-    state.observed.kubernetes.pods.iter().map(Arc::as_ref).find(is_ours)
+    state.own_pods(Role::History).next()
 }
 
 fn health<'a>(state: &ClusterState<'a>) -> Option<&'a Health> {
@@ -46,10 +41,8 @@ fn health<'a>(state: &ClusterState<'a>) -> Option<&'a Health> {
 pub fn plan(children: &mut ChildPlan) {
     children.converge(ARCHIVE_SERVICE);
     children.converge(SERVER_SERVICE);
-    match children.context.cluster.history.as_ref().map(|history| &history.place) {
-        Some(Place::Volume { .. }) => _ = children.converge(CLAIM),
-        Some(Place::Bucket { .. }) => _ = children.converge(BUCKET_MARKER),
-        None => {}
+    for kept in [CLAIM, BUCKET_MARKER] {
+        children.converge_if_wanted(kept);
     }
 }
 

@@ -20,8 +20,10 @@ use super::drivers::{self, Drivers};
 use super::facts::Facts;
 use super::history::{self, CensusTaker, HistoryServer};
 use super::observe::Observed;
+use super::packages::Packages;
 use super::rollouts::Rollouts;
 use super::state::ClusterState;
+use super::warehouse::Metastore;
 use super::workers::{self, Starts, WorkerTracker};
 use super::{access, gateway, labels, master};
 use crate::runtime::writer::Outcome;
@@ -38,6 +40,8 @@ pub struct Planner {
     drivers: Drivers,
     connect: Connect,
     history_server: HistoryServer,
+    metastore: Metastore,
+    packages: Packages,
     census: CensusTaker,
     children: Children,
     secrets: access::secrets::Restorer,
@@ -71,6 +75,8 @@ impl Planner {
         self.loss.observe(&state);
         self.default_claim.observe(&state);
         self.connect.observe(&state);
+        self.metastore.observe(&state);
+        self.packages.observe(&state);
         self.pod_writes.begin_round();
         state
     }
@@ -91,7 +97,8 @@ impl Planner {
     pub fn request(&mut self, state: &ClusterState) -> Requested {
         let pending_apps = self.demand.pending_apps(state);
         self.starts.back_off_overdue(state, pending_apps.iter().flat_map(|pending| &pending.requests));
-        let requested = self.demand.request(state, pending_apps, &self.starts, self.drivers.line_up(state));
+        let lineup = self.drivers.line_up(state, self.packages.obstacles());
+        let requested = self.demand.request(state, pending_apps, &self.starts, lineup);
         self.drivers.drop_unplaced(&requested.prospects);
         requested
     }
@@ -131,6 +138,8 @@ impl Planner {
             master::plan(state, is_quiet, &self.default_claim, &mut children, now);
             history::plan(&mut children);
             gateway::plan(state, &mut children);
+            self.metastore.plan(state, &mut children, now);
+            self.packages.plan(state, &mut children, now);
             if children.missing(master::GUARDS).is_empty() {
                 actions.extend(new);
             }
@@ -141,8 +150,12 @@ impl Planner {
             && !drivers::outlast_cluster(state)
         {
             actions.push(Action::RemoveFinalizer);
-        } else if state.child(access::BUDGET).is_some() {
-            children.converge(access::BUDGET);
+        } else {
+            if state.child(access::BUDGET).is_some() {
+                children.converge(access::BUDGET);
+            }
+            // A job that is finishing may only now come to its tables.
+            actions.extend(self.metastore.plan_pod(state, true, now));
         }
         Plan {
             actions,
@@ -173,6 +186,8 @@ impl Planner {
                 self.children.learn(*child, outcome, now)
             }
             Action::CreateServer(Role::History) => self.history_server.learn(outcome, now),
+            Action::CreateServer(Role::Metastore) => self.metastore.learn(outcome, now),
+            Action::InstallPackages(set) => self.packages.learn(set, outcome, now),
             Action::CreateServer(_) => self.connect.learn(outcome, now),
             Action::SaveProven(_) => self.rollouts.learn(outcome, now),
             Action::WriteSecrets => {}

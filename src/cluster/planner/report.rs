@@ -122,7 +122,7 @@ impl Planner {
         }
     }
 
-    /// Adds the conditions of the gateway, Connect and history to `status`, and works out what the gateway is told.
+    /// Adds the conditions of the gateway, Connect, history and the warehouse to `status`, and works out what the gateway is told.
     fn report_gateway(
         &mut self,
         state: &ClusterState,
@@ -144,10 +144,12 @@ impl Planner {
         );
         let gateway = gateway::condition(state, stopped.as_ref());
         let history = self.history_server.condition(state, stopped.as_ref());
+        self.metastore.recall(state, previous);
         for (kind, found) in [
             (ConditionType::Gateway, gateway),
             (ConditionType::Connect, connect.clone()),
             (ConditionType::History, history.clone()),
+            (ConditionType::Warehouse, self.metastore.condition(state, stopped.as_ref())),
         ] {
             status.conditions.extend(found.map(|(holds, why)| condition(&maker, kind, holds, why)));
         }
@@ -158,6 +160,7 @@ impl Planner {
             Box::new(GatewayConfig {
                 page,
                 history,
+                metastore: self.metastore.notice(state),
                 census: self.census.take(state),
                 ..self.connect.notice(state, connect.as_ref().map(|(_, why)| why))
             })

@@ -21,7 +21,7 @@ pub struct ProvenRevision {
     pub pod: Pod,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     spark_conf: BTreeMap<String, Value>,
-    /// The Cluster's, for a group.
+    /// The Cluster's, with the warehouse's volume, for a group.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pod_template: Value,
     agent: bool,
@@ -51,8 +51,8 @@ impl ProvenRevision {
         let groups = groups.map(|(written, group)| (Pod::Group(written.clone()), &group.revision));
         let record = |(pod, revision): (Pod, &String)| Self {
             revision: revision.clone(),
-            pod_template: if matches!(pod, Pod::Group(_)) {
-                object.spec.pod_template.clone()
+            pod_template: if matches!(pod, Pod::Group(_)) && !valid.job_template.is_empty() {
+                serde_json::json!(valid.job_template)
             } else {
                 Value::Null
             },
@@ -100,6 +100,7 @@ impl ProvenRevision {
         let spec = &mut object.spec;
         spec.spark_conf = self.spark_conf.clone();
         spec.pod_template = self.pod_template.clone();
+        spec.warehouse = None;
         spec.agent.enabled = self.agent;
         match self.pod.clone() {
             Pod::Group(group) => spec.worker_groups = vec![group],

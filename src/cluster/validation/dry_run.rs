@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::{ObjectMeta, PostParams};
+use tidepool_api::cluster::Catalog;
 use tidepool_api::field::Invalid;
 use tidepool_api::quantity::Quantity;
 use tidepool_api::template::Template;
@@ -17,7 +18,7 @@ use tidepool_scaling::allocator::PodRequirements;
 use super::Refusal;
 use crate::cluster::desired::{BuildContext, Desired};
 use crate::cluster::revision::GroupId;
-use crate::cluster::{connect, gateway, history, master, workers};
+use crate::cluster::{connect, gateway, history, master, warehouse, workers};
 use crate::pods::Adaptation;
 use crate::runtime::kubernetes::{Error, Kubernetes, creating};
 
@@ -29,6 +30,7 @@ pub(super) enum Subject {
     Gateway,
     Server,
     History,
+    Metastore,
 }
 
 pub(super) enum Verdict {
@@ -54,6 +56,7 @@ pub async fn adapt(kubernetes: &Kubernetes, desired: &Desired) -> Result<Desired
             Subject::Gateway,
             Subject::Server,
             Subject::History,
+            Subject::Metastore,
         ]) {
             match ask(kubernetes, &build_context, subject).await? {
                 Verdict::Refused(message) => {
@@ -96,6 +99,7 @@ pub async fn adapt(kubernetes: &Kubernetes, desired: &Desired) -> Result<Desired
         Subject::Group(group) => format!("spec.workerGroups[{}]", group.index()),
         Subject::Gateway => "spec.gateway".into(),
         Subject::History => "spec.history".into(),
+        Subject::Metastore => "spec.warehouse.metastore".into(),
         Subject::Server => "spec.connect".to_owned(),
     };
     let plain = BuildContext { cluster: &plain, master_from: &plain, ..*build_context };
@@ -117,6 +121,10 @@ fn without_templates(mut cluster: ValidCluster) -> ValidCluster {
     }
     if let Some(history) = &mut cluster.history {
         history.template = Template::default();
+    }
+    if let Some(Catalog::Own(metastore)) = cluster.warehouse.as_mut().map(|warehouse| &mut warehouse.catalog)
+    {
+        metastore.template = Template::default();
     }
     cluster
 }
@@ -146,6 +154,7 @@ fn trial(build_context: &BuildContext, subject: Subject) -> Result<Option<Pod>, 
         Subject::Master => (Some(master::template(build_context)?), master::STATEFUL_SET),
         Subject::Gateway => (gateway::template(build_context)?, gateway::STATEFUL_SET),
         Subject::History => return history::pod(build_context),
+        Subject::Metastore => return warehouse::pod(build_context),
         Subject::Server => return connect::pod(build_context),
         Subject::Group(group) => {
             let group = &cluster.groups[group.current()];

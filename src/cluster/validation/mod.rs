@@ -22,6 +22,7 @@ use super::desired::Desired;
 use super::master::{self, STATEFUL_SET};
 use super::round::Round;
 use super::state::ClusterState;
+use super::warehouse;
 use super::workers::Worker;
 use crate::runtime::clock::after;
 use crate::runtime::runner::Next;
@@ -153,5 +154,6 @@ async fn examine(round: &Round<'_>, desired: &Desired) -> Result<Desired, Refusa
         futures::future::join(dry_run::adapt(kubernetes, desired), claim::ask(round, desired)).await;
     let adapted = adapted?;
     let claim_offer = claim::confirm(kubernetes, &adapted, offer).await;
-    Ok(Desired { claim_offer, ..adapted })
+    let has_unshared_claim = warehouse::has_unshared_claim(kubernetes, &adapted.cluster).await;
+    Ok(Desired { claim_offer, has_unshared_claim, ..adapted })
 }

@@ -13,7 +13,7 @@ use super::{SparkPod, config_map_volume};
 /// Spark puts these before a job's `spark.driver.extraJavaOptions`, so that setting cannot displace the guard.
 pub const JAVA_OPTIONS: &str = "spark.driver.defaultJavaOptions";
 /// The jar names itself here too, but a value of the job's or the image's would displace that.
-const PLUGINS: &str = "spark.plugins.defaultList";
+pub const PLUGINS: &str = "spark.plugins.defaultList";
 const PLUGIN: &str = "dev.tidepool.guard.Plugin";
 pub const JAR_IN_WORK_DIR: &str = ".tidepool-guard.jar";
 

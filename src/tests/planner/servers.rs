@@ -1,4 +1,4 @@
-//! When the two servers that run on demand, Connect's and the history's, start and stop, and what is said of them.
+//! When the servers that run on demand start and stop, and what is said of them.
 
 use tidepool_client::pods::{End, Role};
 use tidepool_wire::exchange::GatewayReport;
@@ -15,7 +15,7 @@ use crate::spark::unlisted::Finding;
 
 const SERVER: &str = "server";
 
-/// A Cluster with both servers in its spec and a gateway at rest. Each row of a table edits one.
+/// A Cluster with all of them in its spec and a gateway at rest. Each row of a table edits one.
 struct Scene {
     world: World,
     observed: Observed,
@@ -35,19 +35,23 @@ impl Scene {
             "drainTimeout": "5m",
             "connect": {"enabled": true, "idleTimeout": "30m"},
             "history": {},
+            "warehouse": {},
         });
         let config = OperatorConfig { image: Some("tidepool".into()), ..OperatorConfig::default() };
         let mut world = World::new(0, 1, &[]);
         world.desired = Desired::new(&stored_cluster(spec), Arc::new(config)).unwrap();
+        world.desired.adaptation = Some(Default::default());
         world.master.revision.clone_from(&world.desired.cluster.master.revision);
         let built = match role {
             Role::Connect => connect::pod(&world.build_context()),
+            Role::Metastore => crate::cluster::warehouse::pod(&world.build_context()),
             _ => history::pod(&world.build_context()),
         };
         let server = PodView {
             uid: SERVER.into(),
             created: world.now - Duration::from_secs(600),
             node: Some("node".into()),
+            ip: Some([10, 0, 0, 9].into()),
             container: ContainerState::Running { ready: true },
             ..PodView::from(&built.unwrap().unwrap())
         };
@@ -324,3 +328,7 @@ fn the_history_condition_is_true_only_while_runs_are_kept() {
         assert_eq!((status, why.reason), (*is_true, *reason), "{case}");
     }
 }
+
+// They come last, to have the macro.
+mod metastore;
+mod packages;

@@ -8,6 +8,7 @@ mod definition;
 pub mod kubernetes_settings;
 pub mod secret_reference;
 pub mod settings;
+mod sql;
 mod status;
 mod valid;
 
@@ -24,6 +25,7 @@ pub use self::definition::definition;
 pub use self::status::{ApplicationStatus, Phase};
 pub use self::valid::{ValidApplication, spark_mebibytes};
 use super::digest::digest;
+use super::python::Python;
 use super::scalars;
 
 /// How often a waiting `spark-submit` changes its annotation. An Application without the annotation is never cancelled.
@@ -69,13 +71,14 @@ pub struct ApplicationSpec {
     /// The Cluster to run on, in the same namespace.
     #[schemars(length(min = 1, max = 45), pattern("^[a-z][-a-z0-9]*$"))]
     pub cluster: String,
-    /// The program: a key of `files`, a path in the image, or a URL that Spark can read.
+    /// The program: a key of `files`, a path in the image, or a URL that Spark can read. It is Python, R, a jar or SQL.
     #[schemars(length(min = 1, max = 2048))]
     pub main: String,
     /// For a jar whose manifest names none.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub main_class: String,
-    /// They reach the program exactly as written, but for references to `files.secret`.
+    /// They reach the program exactly as written, but for references to `files.secret`. For SQL, each is
+    /// `NAME=VALUE`, and gives the parameter `:NAME`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub arguments: Vec<String>,
     /// Files for the driver's working directory.
@@ -90,6 +93,9 @@ pub struct ApplicationSpec {
     /// As `--packages`: Maven coordinates.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,
+    /// Packages for the driver and the executors, over the Cluster's and over the program's own inline metadata.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<Python>,
     /// Spark settings, over the cluster's client settings. Those of Spark's own Kubernetes mode for the driver's pod work.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "scalars::settings")]

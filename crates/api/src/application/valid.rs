@@ -2,11 +2,12 @@
 
 use kube::ResourceExt;
 
-use super::Application;
 use super::settings::{JARS, PACKAGES, PY_FILES, Settings};
+use super::{Application, sql};
 use crate::field::{Invalid, mebibytes};
 use crate::labels::{self, Labels};
 use crate::names;
+use crate::python::Requirements;
 use crate::spark_conf::SparkConf;
 use crate::template::Template;
 
@@ -30,6 +31,8 @@ pub struct ValidApplication {
     pub pod_labels: Labels,
     /// With the lists of the spec, as Spark's own settings.
     pub conf: SparkConf,
+    /// Its own, without the Cluster's.
+    pub requirements: Requirements,
     pub cores: u32,
     pub memory_mib: u32,
     pub image: Option<String>,
@@ -49,6 +52,9 @@ impl TryFrom<&Application> for ValidApplication {
                 format!("spec.arguments[{at}]"),
                 "has a NUL, which no program can be given",
             ));
+        }
+        if has_ending(&spec.main, ".sql") {
+            sql::check(spec)?;
         }
         let secret = spec.files.as_ref().and_then(|files| files.secret.clone());
         let Settings { mut conf, pod, .. } = Settings::sort(&spec.spark_conf, secret.as_deref())?;
@@ -84,6 +90,7 @@ impl TryFrom<&Application> for ValidApplication {
             user: spec.user.clone(),
             pod_labels: labels::check(&spec.pod_labels)?,
             conf,
+            requirements: Requirements::of(spec.python.as_ref())?,
             cores: spec.driver.cores.max(1),
             // Spark refuses a heap under 450 MiB, of which the JVM keeps a little for itself.
             memory_mib: mebibytes("spec.driver.memory", &spec.driver.memory, 480)?,
@@ -91,6 +98,25 @@ impl TryFrom<&Application> for ValidApplication {
             template: Template::check("spec.sparkConf", &pod.template())?.over(&template),
         })
     }
+}
+
+impl ValidApplication {
+    pub fn is_python(&self) -> bool {
+        has_ending(&self.main, ".py")
+    }
+
+    pub fn is_sql(&self) -> bool {
+        has_ending(&self.main, ".sql")
+    }
+
+    pub fn is_connect_server(&self) -> bool {
+        self.uid.is_empty() && self.main_class.as_deref() == Some(names::SERVER_CLASS)
+    }
+}
+
+/// A signed URL has a query after the file's name.
+fn has_ending(main: &str, ending: &str) -> bool {
+    main.split('?').next().unwrap_or_default().to_ascii_lowercase().ends_with(ending)
 }
 
 /// Reads a size as Spark writes it, such as `4g`. A bare number is in MiB.
@@ -130,6 +156,10 @@ mod tests {
             (json!({"main": "--version"}), "spec.main".into()),
             (json!({"jars": ["a.jar", "b.jar,c.jar"]}), "spec.jars[1]".into()),
             (json!({"arguments": ["a\0"]}), "spec.arguments[0]".into()),
+            (json!({"python": {"requirements": ["-r a.txt"]}}), "spec.python.requirements[0]".into()),
+            (json!({"main": "a.SQL", "arguments": ["day=1", "--day=2"]}), "spec.arguments[1]".into()),
+            (json!({"main": "a.sql", "arguments": ["day=1", "day=2"]}), "spec.arguments[1]".into()),
+            (json!({"main": "https://a/a.sql?v=1", "mainClass": "A"}), "spec.mainClass".into()),
             (json!({"driver": {"memory": "256Mi"}}), "spec.driver.memory".into()),
         ] {
             assert_eq!(check(spec).unwrap_err().field, field);

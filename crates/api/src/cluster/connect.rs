@@ -90,7 +90,7 @@ impl ValidConnect {
         let template =
             Template::check("spec.connect.podTemplate", &written.pod_template)?.over(&cluster.job_template);
         let theirs = spark_conf::for_connect("spec.connect.sparkConf", &written.spark_conf)?;
-        let revision = digest(json!([
+        let mut revision = digest(json!([
             idle_timeout.as_secs(),
             memory_mib,
             token,
@@ -100,6 +100,9 @@ impl ValidConnect {
             cluster.agent,
             cluster.restart_token,
         ]));
+        if !cluster.requirements.is_empty() {
+            revision = digest(json!([revision, cluster.requirements]));
+        }
 
         let ours = [
             ("spark.scheduler.mode", "FAIR"),

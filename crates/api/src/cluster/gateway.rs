@@ -46,7 +46,11 @@ pub struct ValidGateway {
 impl ValidGateway {
     /// `None` if the cluster has nothing for a gateway to serve.
     pub(crate) fn new(written: Option<&Gateway>, cluster: &ValidCluster) -> Result<Option<Self>, Invalid> {
-        if cluster.connect.is_none() && !cluster.ui && cluster.history.is_none() {
+        if cluster.connect.is_none()
+            && !cluster.ui
+            && cluster.history.is_none()
+            && cluster.warehouse.is_none()
+        {
             return Ok(None);
         }
         if cluster.name.len() >= LONGEST_NAME {
@@ -58,7 +62,10 @@ impl ValidGateway {
         let template = Template::around("spec.gateway.podTemplate", written, &[names::GATEWAY])?;
         let secrets = cluster.connect.as_ref().map(|connect| json!([connect.token, connect.tls]));
         let archive = cluster.history.as_ref().map(ValidHistory::gateway_settings);
-        let revision = digest(json!([secrets, cluster.ui, archive, template, cluster.restart_token]));
+        let mut revision = digest(json!([secrets, cluster.ui, archive, template, cluster.restart_token]));
+        if let Some(warehouse) = &cluster.warehouse {
+            revision = digest(json!([revision, warehouse.gateway_settings()]));
+        }
         Ok(Some(Self { template, revision }))
     }
 }

@@ -7,6 +7,7 @@ mod connect;
 mod gateway;
 mod history;
 mod speed_ups;
+mod warehouse;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,7 +25,9 @@ pub use self::connect::{Connect, ValidConnect};
 pub use self::gateway::{Gateway, Login, Ui, ValidGateway};
 pub use self::history::{History, Place, ValidHistory};
 pub use self::speed_ups::SpeedUps;
+pub use self::warehouse::{Catalog, Database, OwnMetastore, Tables, ValidWarehouse, Warehouse};
 use super::labels::Labels;
+use super::python::Python;
 use super::spark_conf::AUTHENTICATE;
 use super::status::ClusterStatus;
 use super::template::as_written;
@@ -104,6 +107,12 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "Value::is_null")]
     #[schemars(schema_with = "scalars::unchecked_object")]
     pub pod_template: Value,
+    /// Packages for its Python jobs and for Connect, on drivers and executors alike.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<Python>,
+    /// One catalog and one place for the tables of all its jobs and sessions. Both outlive the Cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warehouse: Option<Box<Warehouse>>,
     /// The master's pod.
     #[serde(default)]
     pub master: Master,
@@ -134,7 +143,7 @@ pub struct ClusterSpec {
     /// Keep the output and the event log of every run. It turns `ui` on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<Box<History>>,
-    /// The small pod that serves those three.
+    /// The small pod that serves those three, and wakes the metastore.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<Box<Gateway>>,
     /// What makes jobs answer sooner. All are on.

@@ -15,7 +15,7 @@ use tidepool_api::{cluster, labels, names};
 
 use super::files::{Collector, Files};
 use super::secrets::Secrets;
-use super::{Args, DEFAULT_TTL, paths, pod_template, spelling};
+use super::{Args, DEFAULT_TTL, paths, pod_template, python, spelling};
 
 /// With either of these, Spark's own spark-submit returns once the job is accepted.
 const WAITS: [&str; 2] =
@@ -57,7 +57,8 @@ pub fn read(args: &Args) -> Result<Reading> {
     let stem = main.rsplit('/').next().and_then(|file| file.split(['.', '?']).next()).unwrap_or_default();
     let title = conf.get("spark.app.name").map_or(stem, String::as_str);
     let name = if args.dry_run { plain_name(title) } else { unique_name(&plain_name(title)) };
-    let spec = ApplicationSpec { cluster, main, arguments: arguments.into(), ..spec(args, conf)? };
+    let python = python::read(args.requirements.as_deref(), &main, &collector.files)?;
+    let spec = ApplicationSpec { cluster, main, python, arguments: arguments.into(), ..spec(args, conf)? };
     let mut application = Application::new(&name, spec);
     application.metadata.namespace = namespace;
     // A setting that is refused is named with its own value.

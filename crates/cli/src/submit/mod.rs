@@ -8,6 +8,7 @@ mod manifest;
 mod messages;
 mod paths;
 mod pod_template;
+mod python;
 mod run;
 mod secrets;
 mod spelling;
@@ -62,12 +63,15 @@ pub struct Args {
     /// A Pod or a pod template for the driver, in YAML
     #[arg(long, value_name = "FILE")]
     pod_template: Option<PathBuf>,
+    /// Python packages for the driver and the executors, as in a requirements.txt
+    #[arg(long, value_name = "FILE")]
+    requirements: Option<PathBuf>,
     /// Set when the program is run under the name spark-submit
     #[arg(long, hide = true)]
     as_spark_submit: bool,
     #[command(flatten)]
     scope: Scope,
-    /// A local file, local:///PATH in the image, or a URL; and then its own arguments
+    /// A local file, local:///PATH in the image, or a URL; and then its own arguments. For SQL, those are NAME=VALUE
     #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
     program: Vec<String>,
     #[command(flatten)]

@@ -39,6 +39,9 @@ pub enum Role {
     Connect,
     Gateway,
     History,
+    Metastore,
+    /// It installs one set of Python packages, and hands them out.
+    Packages,
 }
 
 /// It has a piece of the Application's UID in it, so that a namesake's pods are not in the way.

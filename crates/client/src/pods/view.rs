@@ -3,12 +3,13 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use kube::ResourceExt;
 use tidepool_api::reason::WorkerState;
 use tidepool_api::valid::ImageAndAuth;
 use tidepool_api::{names, spark_conf};
 use tidepool_common::text::printable;
+use tidepool_launcher::failure::Failure;
 use tidepool_scaling::allocator;
 
 use super::{
@@ -85,6 +86,8 @@ pub struct PodView {
     pub locks_recovery: bool,
     pub tolerates_cordon: bool,
     pub driver: Option<Box<DriverView>>,
+    /// Why a metastore or an installer of packages has failed by itself, in its own words.
+    pub failure: Option<Box<str>>,
 }
 
 /// The `spark` container alone, or a gateway's own. A sidecar neither keeps a pod alive nor condemns it.
@@ -170,8 +173,25 @@ impl From<&Pod> for PodView {
             locks_recovery: variables.any(|variable| variable.name == RECOVERY_LOCK),
             tolerates_cordon: spec.is_some_and(allocator::tolerates_cordon),
             driver: DriverView::of(pod).map(Box::new),
+            failure: state
+                .filter(|_| matches!(role, Some(Role::Metastore | Role::Packages)))
+                .and_then(failure),
         }
     }
+}
+
+fn failure(container: &ContainerStatus) -> Option<Box<str>> {
+    let ended = container.state.as_ref()?.terminated.as_ref()?;
+    let reason = match (ended.reason.as_deref(), ended.exit_code) {
+        (Some("OOMKilled"), _) => "it ran out of memory".into(),
+        // It has ended in good order, or by a signal.
+        (_, 0 | 129..) => return None,
+        (_, code) => match Failure::from_message(ended.message.as_deref().unwrap_or_default()).exception {
+            exception if exception.is_empty() => format!("it exited with code {code}"),
+            exception => exception,
+        },
+    };
+    Some(printable(&reason, 700).into())
 }
 
 impl PodView {

@@ -6,6 +6,7 @@ const TRACEBACK: &str = "Traceback (most recent call last):";
 const FATAL_LINES: &[&str] = &[
     "Error: Failed to load class",
     "Error: Failed to get main class",
+    "Error: Failed to fetch the job's Python packages",
     "Error: No main class set",
     "Error: Could not find or load main class",
     "Error occurred during initialization of VM",

@@ -7,6 +7,7 @@ mod secrets;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tidepool_e2e::command::output;
+use tidepool_e2e::index::Index;
 use tidepool_e2e::{Chart, Driver, Namespace, SPARK_3, SPARK_4, example, http, paths, wait};
 use tidepool_testkit::merged;
 use tokio::process::Command;
@@ -23,9 +24,10 @@ async fn start_cluster(namespace: &Namespace, image: &str) -> Result<()> {
     let one_executor = json!({"spark.cores.max": 1, "spark.executor.memory": "512m"});
     let spec = json!({
         "image": image, "master": null, "speedUps": null, "history": {}, "client": {"sparkConf": one_executor},
-        "connect": {"enabled": image == SPARK_4},
+        "connect": {"enabled": image == SPARK_4}, "warehouse": {"metastore": {"idleTimeout": "1h"}},
+        "python": {"requirements": ["greeting"]}, "podTemplate": Index::pod_template(),
     });
-    namespace.provide_volume().await?;
+    namespace.provide_default_storage().await?;
     namespace.apply(merged(cluster, json!({"spec": spec}))).await?;
     namespace.cluster_is(CLUSTER, "History").await?;
     namespace.cluster_is(CLUSTER, "Authenticated").await?;
@@ -63,6 +65,7 @@ async fn connect_needs_nothing_typed(namespace: &Namespace) -> Result<()> {
 }
 
 async fn nothing_gets_in_or_out(namespace: &Namespace, image: &str) -> Result<()> {
+    let _index = Index::start().await?;
     start_cluster(namespace, image).await?;
     let finished = secrets::submit_with_passwords(namespace).await?;
     wake_history_server(namespace, &finished).await?;
@@ -94,6 +97,7 @@ async fn the_same_holds_on_spark_3() -> Result<()> {
 async fn a_job_outlives_a_lost_root_key_and_the_next_runs_with_rotated_keys() -> Result<()> {
     Chart::install(json!({})).await?;
     Namespace::scope("rotation", async |namespace| {
+        let _index = Index::start().await?;
         start_cluster(namespace, SPARK_4).await?;
         let job = Driver::submit(namespace, "long", CLUSTER).await?;
         job.connect(json!({})).await?;

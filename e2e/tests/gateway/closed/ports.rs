@@ -25,6 +25,9 @@ fn class(role: &str, port: u16) -> Option<&'static str> {
         ("gateway", 8080) => "ui",
         ("gateway", 9407) => "operators_port",
         ("gateway", 9408) => "archive",
+        ("gateway", 9410) => "way_to_metastore",
+        ("metastore", 9083) => "metastore",
+        ("packages", 9411) => "packages",
         _ => return None,
     })
 }
@@ -55,11 +58,17 @@ pub async fn each_refuses_a_stranger(namespace: &Namespace, has_connect: bool) -
             let Some(call) = class(role, port) else {
                 bail!("a {role} listens on port {port}, which has no class")
             };
-            calls.push(format!("{call}({:?}, {port})", pod_ip(&pod).context("no IP")?));
+            // Whoever may view pods knows which set of packages one has.
+            let set = if call == "packages" {
+                format!(", {:?}", pod.annotations()["tidepool.dev/revision"])
+            } else {
+                String::new()
+            };
+            calls.push(format!("{call}({:?}, {port}{set})", pod_ip(&pod).context("no IP")?));
             roles.insert(role.clone());
         }
     }
-    let expected = ["driver", "gateway", "history", "master", "worker"]
+    let expected = ["driver", "gateway", "history", "master", "metastore", "packages", "worker"]
         .into_iter()
         .chain(has_connect.then_some("connect"));
     ensure!(roles == expected.map(String::from).collect(), "only these listen: {roles:?}");

@@ -44,10 +44,28 @@ def archive(host: str, port: int) -> None:
     expect(403, host, port, [*reads, f"POST /{UID}/runs", f"POST /{UID}/runs/app-1/0.stdout?offset=0&key="])
 
 
-def class_data(host: str, port: int) -> None:
+def way_to_metastore(host: str, port: int) -> None:
+    expect(403, host, port, ["GET /"])
+
+
+def hangs_up(host: str, port: int, request: bytes) -> None:
     with socket.create_connection((host, port), timeout=60) as connection:
-        connection.sendall(b"worker\n")
+        connection.sendall(request)
         assert connection.recv(100) == b""
+
+
+def class_data(host: str, port: int) -> None:
+    hangs_up(host, port, b"worker\n")
+
+
+def metastore(host: str, port: int) -> None:
+    """As the guard calls it with no key, and as Hive's own client does."""
+    hangs_up(host, port, b"\n")
+    hangs_up(host, port, b"\x80\x01\x00\x01\0\0\0\x11get_all_databases\0\0\0\x01\0")
+
+
+def packages(host: str, port: int, name: str) -> None:
+    hangs_up(host, port, f"{name}\n".encode())
 
 
 def spark_connect(host: str, port: int) -> None:

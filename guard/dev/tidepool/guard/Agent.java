@@ -1,5 +1,6 @@
 package dev.tidepool.guard;
 
+import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Paths;
 
@@ -19,6 +20,13 @@ public final class Agent {
 
     /** The argument is `application` in an Application's driver, and absent in a driver of the user's own. */
     public static void premain(String argument) {
+        try {
+            PythonPackages.fetchForDriver();
+        } catch (IOException | InterruptedException error) {
+            // Without them the job could run with other versions, from its image.
+            System.err.println("Error: Failed to fetch the job's Python packages, so run it again: " + error);
+            System.exit(1);
+        }
         try {
             if ("application".equals(argument)) {
                 MainThread.watch(Thread.currentThread());

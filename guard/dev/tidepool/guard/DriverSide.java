@@ -2,9 +2,9 @@ package dev.tidepool.guard;
 
 import java.io.File;
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.util.ArrayList;
-import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import org.apache.spark.SparkConf;
@@ -36,7 +36,12 @@ final class DriverSide implements DriverPlugin {
             // An executor that is told of a plug-in which it cannot load does not start.
             conf.set(Agent.PLUGINS, String.join(",", without(conf.get(Agent.PLUGINS, ""), Agent.PLUGIN)));
         }
-        return Collections.emptyMap();
+        try {
+            MetastoreTunnel.open(conf);
+        } catch (IOException error) {
+            throw new UncheckedIOException("cannot open a port on loopback for the Cluster's metastore", error);
+        }
+        return PythonPackages.offerToExecutors(spark);
     }
 
     @Override

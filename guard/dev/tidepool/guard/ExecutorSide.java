@@ -3,6 +3,7 @@ package dev.tidepool.guard;
 import java.io.File;
 import java.io.IOException;
 import java.io.InterruptedIOException;
+import java.io.UncheckedIOException;
 import java.util.Map;
 import java.util.Set;
 import java.util.UUID;
@@ -26,6 +27,11 @@ final class ExecutorSide implements ExecutorPlugin {
             return;
         }
         this.context = context;
+        try {
+            PythonPackages.fetchForExecutor(fromDriver);
+        } catch (IOException error) {
+            throw new UncheckedIOException("cannot fetch the job's Python packages from its driver", error);
+        }
         try {
             LocalFileSystems.install();
             LocalFileSystems.installForFileContext();

@@ -25,7 +25,7 @@ final class MainThread implements Thread.UncaughtExceptionHandler, Runnable {
     static void watch(Thread main) {
         MainThread watcher = new MainThread(main);
         main.setUncaughtExceptionHandler(watcher);
-        startDaemon("tidepool-main-watcher", watcher);
+        Threads.startDaemon("tidepool-main-watcher", watcher);
     }
 
     /** A `main` that has thrown has failed, so the driver ends. */
@@ -34,7 +34,7 @@ final class MainThread implements Thread.UncaughtExceptionHandler, Runnable {
         try {
             // This calls the job's default handler, or else prints the exception as Java does.
             thread.getThreadGroup().uncaughtException(thread, error);
-            startDaemon("tidepool-halt", MainThread::haltLater);
+            Threads.startDaemon("tidepool-halt", MainThread::haltLater);
             noteFailure(error);
         } finally {
             System.exit(1);
@@ -92,11 +92,5 @@ final class MainThread implements Thread.UncaughtExceptionHandler, Runnable {
             return;
         }
         Runtime.getRuntime().halt(1);
-    }
-
-    private static void startDaemon(String name, Runnable work) {
-        Thread thread = new Thread(work, name);
-        thread.setDaemon(true);
-        thread.start();
     }
 }

@@ -153,6 +153,7 @@ impl Rig {
             keys: None,
             no_login: false,
             archive: None,
+            metastore: Default::default(),
         };
         tokio::spawn(async { crate::serve(options, CancellationToken::new()).await.unwrap() });
 

@@ -30,8 +30,10 @@ pub fn for_spark(plan: &Plan) -> Result<Variables> {
         variables.extend(with_stand_in()?);
     }
     let Some(driver) = &plan.driver else { return Ok(variables) };
-    if let Some(folder) = &driver.python_hook_dir {
-        variables.push(prepend("PYTHONPATH", folder, ":"));
+    if let Some(path) = driver.python_path() {
+        variables.push(prepend("PYTHONPATH", &path, ":"));
+    }
+    if driver.python_hook_dir.is_some() {
         variables.push((variable::PYTHON_MAIN, "true".into()));
     }
     if let Some(file) = &driver.token_file {

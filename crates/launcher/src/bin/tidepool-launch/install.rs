@@ -1,4 +1,4 @@
-//! Copies the launcher, and a memory pool's libraries, to where the `spark` container finds them.
+//! Copies the launcher, and folders of our image, to where the `spark` container finds them.
 
 use std::fs::{self, File};
 use std::path::Path;

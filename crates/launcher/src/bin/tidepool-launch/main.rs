@@ -9,6 +9,7 @@ mod environment;
 mod install;
 mod mask;
 mod output;
+mod packages;
 mod process;
 mod settings;
 
@@ -64,6 +65,9 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
 fn run(plan_file: &str, arguments: &[&str]) -> Result<u8> {
     let text = std::fs::read(plan_file).with_context(|| format!("cannot read {plan_file}"))?;
     let plan: Plan = serde_json::from_slice(&text).with_context(|| format!("{plan_file} is no plan"))?;
+    if let Some(packages) = &plan.packages {
+        return packages::install_and_serve(packages);
+    }
     match &plan.driver {
         Some(driver) => Ok(driver::supervise(&plan, driver, arguments)),
         None => daemon::start(&plan, arguments),

@@ -1,7 +1,5 @@
 //! From submitting to the answer. `$ANSWER_PARTS` picks among `small` and `long`.
 
-mod native;
-
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -9,7 +7,7 @@ use serde_json::json;
 use tidepool_e2e::figures::{compare, median};
 use tidepool_e2e::released::{NO_SLOWER, side_by_side};
 use tidepool_e2e::timed::{self, Marks, STEPS};
-use tidepool_e2e::{Driver, Namespace, wait};
+use tidepool_e2e::{Driver, Namespace, native, wait};
 use tidepool_testkit::merged;
 
 const CLUSTER: &str = "quickstart";

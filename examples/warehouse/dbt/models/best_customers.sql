@@ -1,0 +1,1 @@
+SELECT * FROM {{ ref('spending') }} ORDER BY total DESC LIMIT 10

@@ -1,0 +1,3 @@
+package javax.jdo;
+
+public interface Extent<T> {}

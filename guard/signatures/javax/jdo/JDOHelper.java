@@ -1,0 +1,7 @@
+package javax.jdo;
+
+import java.util.Map;
+
+public class JDOHelper {
+    public static native PersistenceManagerFactory getPersistenceManagerFactory(Map<?, ?> settings);
+}

@@ -1,0 +1,7 @@
+package javax.jdo;
+
+public interface PersistenceManager {
+    <T> Extent<T> getExtent(Class<T> stored);
+
+    void close();
+}

@@ -1,0 +1,7 @@
+package javax.jdo;
+
+public interface PersistenceManagerFactory {
+    PersistenceManager getPersistenceManager();
+
+    void close();
+}

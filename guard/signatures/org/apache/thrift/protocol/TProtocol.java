@@ -1,0 +1,3 @@
+package org.apache.thrift.protocol;
+
+public abstract class TProtocol {}

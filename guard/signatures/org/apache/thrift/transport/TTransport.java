@@ -1,0 +1,3 @@
+package org.apache.thrift.transport;
+
+public abstract class TTransport {}
