@@ -16,6 +16,7 @@ STAGE ?= $(CARGO_TARGET_DIR)/stage/out
 PROGRAMS := tidepool tidepool-operator tidepool-agent tidepool-gateway
 
 OLDEST_KUBERNETES := 1.29
+UV_VERSION := 0.14.0
 SANDBOX := $(CARGO_TARGET_DIR)/debug/sandbox
 # $(call in-sandbox,FLAGS) before `cargo test` or `cargo bench` runs each test binary in a sandbox of its own.
 HOST = $(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)

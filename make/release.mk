@@ -21,15 +21,16 @@ release-image: root
 release-manifests: $(if $(shell type -P helm),,tools)
 	make/release.sh manifests $(DIST) $(REPOSITORY) $(VERSION)
 
-# The base images are made from Debian's packages, with this machine's Rust and its copies of the crates.
+# The base images are made from Debian's packages, with this machine's Rust and its copies of the crates and of uv.
 SYSROOT = $(shell rustc --print sysroot)
-release-from-packages: packages $(CACHE)/rootfs/debian.tar $(CACHE)/rootfs/builder.tar ## The same, pulling no image (root)
+release-from-packages: packages $(CACHE)/rootfs/debian.tar $(CACHE)/rootfs/builder.tar $(CACHE)/uv-$(UV_VERSION)/.done ## The same, pulling no image (root)
 	cargo fetch --locked
 	$(IMAGE) base $(CACHE)/rootfs/debian.name $(CACHE)/rootfs/debian.tar
 	$(IMAGE) base $(CACHE)/rootfs/builder.name $(CACHE)/rootfs/builder.tar
 	$(MAKE) release BUILD_ARGS="--pull-never --build-arg RUNTIME_IMAGE=$$(<$(CACHE)/rootfs/debian.name) \
 		--build-arg BUILD_IMAGE=$$(<$(CACHE)/rootfs/builder.name) \
 		--volume $(SYSROOT)/bin:/usr/local/sbin:ro --volume $(SYSROOT)/lib:/usr/local/lib:ro \
+		--volume $(CACHE)/uv-$(UV_VERSION):/root/.cache/tidepool/uv-$(UV_VERSION):ro \
 		--volume $${CARGO_HOME:-$$HOME/.cargo}/registry:/root/.cargo/registry"
 
 $(CACHE)/rootfs/builder.tar: | packages

@@ -1,11 +1,10 @@
 # Tables, SQL jobs and Python packages.
 APT_PACKAGES += libpostgresql-jdbc-java python3-venv
 IMAGE_TARGETS += stage-jdbc stage-uv
+UNIT_TARGETS += unit-sql
 E2E_TARGETS += e2e-warehouse-main
 SLOW_TARGETS += e2e-warehouse
 BENCH_TARGETS += bench-warehouse
-
-UV_VERSION := 0.14.0
 
 stage-jdbc:
 	install -CD --mode 644 --target-directory $(STAGE)/opt/tidepool/jdbc /usr/share/java/postgresql.jar
@@ -21,6 +20,9 @@ $(CACHE)/uv-%/.done:
 	@$(@D).pip/bin/pip install --quiet --target $(@D) --only-binary :all: --platform musllinux_1_1_$$(uname -m) uv==$*
 	@rm -r $(@D).pip
 	@touch $@
+
+unit-sql: packages
+	make/run-tests.sh semicolon cargo test --locked --workspace --exclude tidepool-e2e --test sql_script -- --ignored
 
 e2e-warehouse-main: sandbox images $(CACHE)/connect-client/.done
 	$(call e2e-test,warehouse,,main_path)

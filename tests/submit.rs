@@ -108,6 +108,21 @@ fn a_properties_file_is_read_however_it_was_saved() {
 }
 
 #[test]
+fn requirements_are_read_however_they_were_saved_and_are_never_options() {
+    let text = "# Ours, né à Paris\r\npandas==2.2.3  # pinned\r\n\r\nsix\r\n";
+    let utf16 = [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    for saved in
+        [text.into(), format!("\u{feff}{text}").into(), utf16, b"# n\xe9\npandas==2.2.3\nsix".to_vec()]
+    {
+        let (spec, _) = spec("--requirements job.conf job.py", &saved, &[]);
+        assert_eq!(spec["python"], json!({"requirements": ["pandas==2.2.3", "six"]}));
+    }
+    let complaint = submit(&["--cluster", "etl", "--requirements", "job.conf", "job.py"], b"six\n--no-index")
+        .unwrap_err();
+    assert!(complaint.contains("job.conf, line 2: --no-index is an option"), "{complaint}");
+}
+
+#[test]
 fn what_cannot_work_is_refused_by_name() {
     for (words, named) in [
         ("job.py", "--cluster NAME"),

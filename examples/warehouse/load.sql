@@ -4,4 +4,4 @@ CREATE TABLE IF NOT EXISTS orders (o_orderkey BIGINT, o_custkey BIGINT, o_totalp
 USING parquet PARTITIONED BY (o_year);
 
 INSERT OVERWRITE orders
-SELECT id, id % 100, id * 2.5, 1992 + id % 7 FROM range(0, 1000000, 1, 2) WHERE id < :rows;
+SELECT id, id % 100, id * 2.5, 1992 + id % 7 FROM range(0, 1000000, 1, 2) WHERE id < CAST(:rows AS INT);

@@ -6,7 +6,7 @@ metadata:
   name: report
 data:
   report.sql: |
-    SELECT o_year, count(*) AS orders FROM orders WHERE o_year >= :since GROUP BY o_year ORDER BY o_year;
+    SELECT o_year, count(*) AS orders FROM orders WHERE o_year >= CAST(:since AS INT) GROUP BY o_year ORDER BY o_year;
 ---
 apiVersion: tidepool.dev/v1alpha1
 kind: Application

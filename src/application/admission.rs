@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use tidepool_api::ObjectKey;
 use tidepool_api::application::ValidApplication;
-use tidepool_api::reason::Explanation;
+use tidepool_api::reason::{Explanation, Reason};
 use tokio::sync::Notify;
 
 use super::current::Current;
@@ -24,7 +24,8 @@ pub struct Admission {
     posted: Option<Posted>,
     /// What is missing or refused. That keeps it out of the line for a while.
     pub obstacle: Option<Failure>,
-    has_files: bool,
+    /// The pod of the attempt for which its files were last found.
+    files_found_for: Option<String>,
     /// The Application with the requirements of its program's inline metadata, if that has any.
     with_inline_requirements: Option<Arc<ValidApplication>>,
 }
@@ -53,7 +54,7 @@ impl Admission {
     /// An edit may be the fix, so everything is tried again at once.
     pub fn spec_changed(&mut self) {
         self.obstacle = None;
-        self.has_files = false;
+        self.files_found_for = None;
         self.with_inline_requirements = None;
     }
 
@@ -69,7 +70,7 @@ impl Admission {
         let backs_off = self.obstacle.as_ref().is_some_and(|obstacle| obstacle.is_waiting(run.now));
         let is_in_line = may_start && !backs_off && predecessor.is_none();
         // Another look for missing files is no reason to take a place, and with it perhaps a worker.
-        let lacks_files = !self.has_files && self.obstacle.is_some();
+        let lacks_files = !self.has_files(current) && self.obstacle.is_some();
         let (answer, site) = if has_pod || (is_in_line && !lacks_files) {
             self.post(current, has_pod, wake)
         } else {
@@ -107,6 +108,10 @@ impl Admission {
         admissions.post(cluster, claim, wake)
     }
 
+    fn has_files(&self, current: &Current) -> bool {
+        self.files_found_for.as_ref() == Some(&current.pod_name)
+    }
+
     fn application(&self, current: &Current) -> Option<Arc<ValidApplication>> {
         self.with_inline_requirements.as_ref().or(current.valid.as_ref().ok()).cloned()
     }
@@ -125,11 +130,16 @@ impl Admission {
         wake: &Notify,
     ) -> Result<(), Error> {
         let Current { context, writer, run, .. } = *current;
-        let Some(application) = self.application(current) else { return Ok(()) };
+        let (Ok(written), Some(application)) = (&current.valid, self.application(current)) else {
+            return Ok(());
+        };
         if !position.is_in_line || current.has_pod() {
             return Ok(());
         }
-        if !self.has_files {
+        // An edit of the program may have mended its requirements.
+        let lacks_packages =
+            matches!(&position.answer, Some(Answer::Wait(why)) if why.reason == Reason::PackagesFailed);
+        if !self.has_files(current) || lacks_packages {
             let inline = match start::look_for_files(writer, &application).await? {
                 Files::Found(inline) => inline,
                 Files::Unusable(why) => {
@@ -137,14 +147,14 @@ impl Admission {
                     return Ok(());
                 }
             };
-            self.has_files = true;
-            if !inline.is_empty() {
-                let requirements = application.requirements.over(&inline);
+            self.files_found_for = Some(current.pod_name.clone());
+            let requirements = written.requirements.over(&inline);
+            if requirements != application.requirements {
                 self.with_inline_requirements = Some(Arc::new(ValidApplication {
                     requirements,
                     ..ValidApplication::clone(&application)
                 }));
-                // Its claim was answered without them.
+                // Its claim was answered for other ones.
                 self.withdraw(&context.clusters.admissions);
                 self.obstacle = None;
                 wake.notify_one();

@@ -48,6 +48,10 @@ impl Adaptation {
         })
     }
 
+    pub fn limits_spark(self) -> bool {
+        matches!(self.limits, Limits::All | Limits::Requested)
+    }
+
     /// Completes `spec`, which is the user's template over `ours`. What the user wrote stays.
     pub(super) fn complete(self, spec: &mut PodSpec, ours: &PodSpec) {
         let context = spark(spec).and_then(|spark| spark.security_context.clone()).unwrap_or_default();

@@ -10,7 +10,7 @@ use tidepool_e2e::{Driver, Namespace};
 use super::{CLUSTER, fails_with, submit};
 
 pub const ADVICE: &str = "Write to an object store (s3a://...), or to a volume that the driver and all workers mount \
-                          at the same path. For tables, set spark.sql.warehouse.dir to such a place.";
+                          at the same path. For tables, set the Cluster's spec.warehouse to such a place.";
 
 /// The arguments of `writes.py`, each with its right outcome.
 const WRITES: &[(&str, &str)] = &[

@@ -2,10 +2,8 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tidepool_e2e::sandbox::NODE_IP;
 use tidepool_e2e::{Driver, Namespace, SPARK_4, wait};
 use tidepool_testkit::merged;
-use tokio::net::TcpListener;
 
 use crate::postgresql::PostgreSql;
 use crate::{CLUSTER, METASTORE, cluster, failure_of, in_namespace, load_orders, warehouse_is};
@@ -117,18 +115,20 @@ async fn storage_that_cannot_be_shared_is_named_before_any_job() -> Result<()> {
         namespace.apply(cluster(json!({"python": null, "connect": null, "warehouse": no_volumes}))?).await?;
         let message = warehouse_is(namespace, "NotShared", 90).await?;
         ensure!(message.contains("lake-warehouse") && message.contains("ReadWriteMany"), "{message}");
+        namespace.edit_cluster(CLUSTER, json!({"warehouse": {"storage": {"storageClassName": namespace.name}}})).await?;
+        namespace.kubectl(&["delete", "pvc", "lake-warehouse", METASTORE]).await?;
+        warehouse_is(namespace, "Awake", 180).await?;
 
         let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
         namespace.apply(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "one-node"}, "spec": claim})).await?;
-        // Only the connection is checked.
-        let _hive = TcpListener::bind((NODE_IP, 9083)).await?;
-        let elsewhere = json!({"uri": format!("thrift://{NODE_IP}:9083"), "idleTimeout": null});
-        namespace.edit_cluster(CLUSTER, json!({"warehouse": {"storage": null, "claimName": "one-node", "metastore": elsewhere}})).await?;
+        namespace.edit_cluster(CLUSTER, json!({"warehouse": {"storage": null, "claimName": "one-node"}})).await?;
         wait::until("the user's claim to be named", 90, async || {
             let condition = namespace.condition(CLUSTER, "Warehouse").await?;
             Ok(condition["reason"] == "NotShared" && condition["message"].to_string().contains("a second node"))
         })
-        .await
+        .await?;
+        // The catalog's claim keeps the class that it has.
+        load_orders(namespace).await
     })
     .await
 }

@@ -66,6 +66,8 @@ async fn a_pandas_udf_runs_as_an_application_and_through_connect() -> Result<()>
         let elsewhere = json!({"driver": {"podTemplate": {"spec": {"containers": [{"name": "spark", "env": [index]}]}}}});
         fail_before_any_worker(namespace, elsewhere, "Connection refused").await?;
 
+        let said = submit(namespace, "fails.py", "raise SystemExit(3)", &[]).await.unwrap_err().to_string();
+        ensure!(said.contains("+ pandas==2.3.3"), "submit showed no progress:\n{said}");
         let log = run_example(namespace, "pandas").await?;
         ensure!(log.contains("The squares add up to 328350."), "{log}");
         let before = installers(namespace).await?;

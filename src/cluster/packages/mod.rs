@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tidepool_api::names;
 use tidepool_api::reason::{Explanation, Reason};
 use tidepool_client::pods::{ContainerState, PodView, Role};
 use tidepool_common::backoff::Waits;
@@ -49,6 +50,14 @@ pub struct Packages {
 
 fn installer<'a>(state: &ClusterState<'a>, id: &str) -> Option<&'a PodView> {
     state.own_pods(Role::Packages).find(|pod| pod.revision == id)
+}
+
+/// For further installations. One that is stuck holds up no other.
+fn room(state: &ClusterState) -> usize {
+    let is_installing = |pod: &&PodView| {
+        matches!(pod.container, ContainerState::Waiting | ContainerState::Running { ready: false })
+    };
+    MOST_INSTALLING.saturating_sub(state.own_pods(Role::Packages).filter(is_installing).count())
 }
 
 impl Packages {
@@ -111,6 +120,11 @@ impl Packages {
         let name = set.pod_name(state.cluster());
         let message = match installer(state, &set.id).map(|pod| (pod.is_ready(), &pod.container)) {
             Some((true, _)) => return None,
+            None if room(state) == 0 => format!(
+                "its Python packages wait for one of {MOST_INSTALLING} other installations to end: \
+                 `kubectl get pods --selector {}=packages` lists them",
+                names::ROLE
+            ),
             Some((_, ContainerState::Stuck(why))) => {
                 format!("the pod {name}, which installs its Python packages, cannot start: {why}")
             }
@@ -148,15 +162,10 @@ impl Packages {
         if state.cluster().stopping() || state.desired.adaptation.is_none() {
             return actions;
         }
-        // One that is stuck holds up no other.
-        let is_installing = |pod: &&&PodView| {
-            matches!(pod.container, ContainerState::Waiting | ContainerState::Running { ready: false })
-        };
-        let room = MOST_INSTALLING.saturating_sub(pods.iter().filter(is_installing).count());
         let is_missing = |set: &&PackageSet| {
             installer(state, &set.id).is_none() && self.standing_failure(&set.id, now).is_none()
         };
-        let missing = self.needed.iter().filter(is_missing).take(room);
+        let missing = self.needed.iter().filter(is_missing).take(room(state));
         actions.extend(missing.map(|set| Action::InstallPackages(Box::new(set.clone()))));
         actions
     }

@@ -1,6 +1,7 @@
 //! What makes two sets of packages the same, the pod that installs one, and how a driver is told of it.
 
 use k8s_openapi::api::core::v1::{EnvVar, Pod, Service, ServiceSpec};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::json;
 use tidepool_api::application::ValidApplication;
 use tidepool_api::digest::digest;
@@ -86,6 +87,11 @@ impl PackageSet {
         pod.spec.hostname = Some(self.id.clone());
         pod.spec.subdomain = Some(SERVICE.name(&cluster.name));
         pod.spec.restart_policy = Some("Never".into());
+        // Where the namespace insists on a limit, it would otherwise be what the pod needs at rest.
+        if context.adaptation.limits_spark() {
+            pod.spark.resources.get_or_insert_default().limits =
+                Some([("memory".into(), Quantity("1Gi".into()))].into());
+        }
         pod.await_port(PACKAGES_PORT, START_SECONDS);
         pod.spark.env.get_or_insert_default().extend(self.request(context));
         pod.mount(WORK_DIR, empty_dir("work"));

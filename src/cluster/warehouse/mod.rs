@@ -14,7 +14,7 @@ mod status;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidepool_api::cluster::OwnMetastore;
+use tidepool_api::cluster::{Database, OwnMetastore};
 use tidepool_client::pods::{ContainerState, PodView, Role};
 use tidepool_common::time::elapsed;
 
@@ -103,7 +103,11 @@ impl Metastore {
         children.converge(SERVICE);
         children.converge(POLICY);
         children.converge_if_wanted(TABLES_CLAIM);
-        children.converge_if_wanted(DATABASE_CLAIM);
+        let is_implied =
+            matches!(own(state).map(|own| &own.database), Some(Database::Embedded { is_implied: true, .. }));
+        if !is_implied || state.child(DATABASE_CLAIM).is_none() {
+            children.converge_if_wanted(DATABASE_CLAIM);
+        }
         let is_guarded = children.missing(&[POLICY, TABLES_CLAIM, DATABASE_CLAIM]).is_empty()
             && super::access::has_client_config(state);
         children.actions.extend(self.plan_pod(state, is_guarded, now));

@@ -34,7 +34,7 @@ fn tables_claim(context: &BuildContext, child: Child) -> Built {
 
 fn database_claim(context: &BuildContext, child: Child) -> Built {
     match context.cluster.own_metastore().map(|metastore| &metastore.database) {
-        Some(Database::Embedded(storage)) => child.kept(context, children::claim(storage)),
+        Some(Database::Embedded { storage, .. }) => child.kept(context, children::claim(storage)),
         _ => Ok(None),
     }
 }

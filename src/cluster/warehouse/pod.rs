@@ -57,7 +57,7 @@ pub fn pod(context: &BuildContext) -> Result<Option<Pod>, Invalid> {
     let Some(metastore) = cluster.own_metastore() else { return Ok(None) };
     let name = names::child(&cluster.name, METASTORE_SUFFIX);
     let (kind, volume) = match &metastore.database {
-        Database::Embedded(_) => ("embedded", claimed("tidepool-database", name.clone())),
+        Database::Embedded { .. } => ("embedded", claimed("tidepool-database", name.clone())),
         Database::PostgreSql { secret } => {
             ("postgresql", optional(secret_volume("tidepool-database", secret, &[])))
         }

@@ -88,8 +88,14 @@ pub struct OwnMetastore {
 
 #[derive(Clone, Debug, Serialize)]
 pub enum Database {
-    /// A larger claim needs no new pod.
-    Embedded(#[serde(skip)] Storage),
+    Embedded {
+        /// A larger claim needs no new pod.
+        #[serde(skip)]
+        storage: Storage,
+        /// The spec says nothing of it. A claim that exists is then left as it is, whatever becomes of the tables' class.
+        #[serde(skip)]
+        is_implied: bool,
+    },
     PostgreSql {
         secret: String,
     },
@@ -211,11 +217,14 @@ fn catalog(written: &Metastore, tables: Option<&Storage>) -> Result<Catalog, Inv
         }
         (None, Some(storage)) => {
             mebibytes("spec.warehouse.metastore.storage.size", &storage.size, 64)?;
-            Database::Embedded(storage.clone())
+            Database::Embedded { storage: storage.clone(), is_implied: false }
         }
         (None, None) => {
             let storage_class_name = tables.and_then(|tables| tables.storage_class_name.clone());
-            Database::Embedded(Storage { size: "1Gi".into(), storage_class_name })
+            Database::Embedded {
+                storage: Storage { size: "1Gi".into(), storage_class_name },
+                is_implied: true,
+            }
         }
     };
     let idle_timeout = written.idle_timeout.as_deref().unwrap_or("5m");

@@ -26,6 +26,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::files::Files;
+use super::installation;
 use super::messages::Messages;
 use super::upload::upload;
 use crate::application::{Line, driver_output, summary};
@@ -71,6 +72,7 @@ impl Follower<'_> {
             tokio::select! {
                 watched = self.watch() => watched,
                 Err(failure) = self.upload_to_each_driver() => Err(failure),
+                never = installation::show(Api::default_namespaced(self.client.clone()), self.status.subscribe(), self.messages) => match never {},
                 never = self.beat(), if self.has_heartbeat() => match never {},
             }
         };

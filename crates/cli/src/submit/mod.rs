@@ -4,6 +4,7 @@ mod files;
 mod flags;
 mod follow;
 mod for_git;
+mod installation;
 mod manifest;
 mod messages;
 mod paths;

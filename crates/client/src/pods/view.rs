@@ -173,15 +173,28 @@ impl From<&Pod> for PodView {
             locks_recovery: variables.any(|variable| variable.name == RECOVERY_LOCK),
             tolerates_cordon: spec.is_some_and(allocator::tolerates_cordon),
             driver: DriverView::of(pod).map(Box::new),
-            failure: state
+            failure: status
                 .filter(|_| matches!(role, Some(Role::Metastore | Role::Packages)))
-                .and_then(failure),
+                .and_then(|status| failure(status, state)),
         }
     }
 }
 
-fn failure(container: &ContainerStatus) -> Option<Box<str>> {
-    let ended = container.state.as_ref()?.terminated.as_ref()?;
+fn failure(status: &PodStatus, spark: Option<&ContainerStatus>) -> Option<Box<str>> {
+    let ended = |container: &ContainerStatus| container.state.clone()?.terminated;
+    let mut first = status.init_container_statuses.iter().flatten();
+    if let Some(init) =
+        first.find(|init| ended(init).is_some_and(|ended| (1..=128).contains(&ended.exit_code)))
+    {
+        return Some(format!("its init container {} has failed", printable(&init.name, 63)).into());
+    }
+    // Its node has turned it away, or it has filled the node's disk. Another would most likely fare the same.
+    if let (Some("Failed"), Some(reason)) = (status.phase.as_deref(), &status.reason) {
+        return Some(
+            printable(&format!("{reason}: {}", status.message.as_deref().unwrap_or_default()), 700).into(),
+        );
+    }
+    let ended = ended(spark?)?;
     let reason = match (ended.reason.as_deref(), ended.exit_code) {
         (Some("OOMKilled"), _) => "it ran out of memory".into(),
         // It has ended in good order, or by a signal.

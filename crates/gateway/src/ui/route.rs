@@ -125,8 +125,13 @@ pub fn route(path: &str) -> (Route, String) {
 /// Where a redirect of Spark's leads, from the first page. Only its path counts, so it cannot lead elsewhere.
 pub fn location(written: &str, context: &str) -> Option<String> {
     let target = written.parse::<hyper::Uri>().ok()?.into_parts().path_and_query?;
-    let context = if target.path().starts_with("/proxy/") { "" } else { context };
-    Some(format!("{context}{target}").strip_prefix('/')?.into())
+    let whole = match target.as_str().strip_prefix("/proxy/").and_then(|rest| rest.split_once('/')) {
+        // The master of Spark 3.5 cuts the first characters off the ID, in all but the first of its redirects.
+        Some((id, page)) if pages_of(id).is_none() => format!("{context}/{page}"),
+        _ if target.path().starts_with("/proxy/") => target.to_string(),
+        _ => format!("{context}{target}"),
+    };
+    Some(whole.strip_prefix('/')?.into())
 }
 
 /// Whether such a location is among the pages of `context`, however a browser reads it.
@@ -194,6 +199,8 @@ mod tests {
         assert_eq!(to("http://localhost/app/?appId=1").as_deref(), Some("proxy/master/app/?appId=1"));
         assert_eq!(to("http://elsewhere.test/proxy/app-1/jobs/").as_deref(), Some("proxy/app-1/jobs/"));
         assert_eq!(to("//elsewhere.test/").as_deref(), Some("proxy/master//elsewhere.test/"));
+        let cut = location("http://master/proxy/270104-0001/jobs/?a=b", "/proxy/app-20270104-0001");
+        assert_eq!(cut.as_deref(), Some("proxy/app-20270104-0001/jobs/?a=b"));
         assert!(is_within("proxy/app-1/jobs/?a=/..", "/proxy/app-1"));
         for outside in ["proxy/app-10/", "proxy/archive/", "proxy/app-1/../../", "proxy/app-1/%2e%2e/app-2/"]
         {

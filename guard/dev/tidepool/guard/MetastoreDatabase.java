@@ -9,6 +9,7 @@ import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 import java.sql.Connection;
 import java.sql.DriverManager;
+import java.sql.PreparedStatement;
 import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.util.Properties;
@@ -20,6 +21,9 @@ import org.apache.hadoop.hive.conf.HiveConf;
 /** Where the metastore keeps its catalog: in Hive 2.3's own schema, which every supported Spark has. */
 final class MetastoreDatabase {
     private static final String DERBY = "jdbc:derby:";
+    /** Derby's code for a database of a later version than its own. */
+    private static final String TOO_NEW = "XSLAN";
+    private static final long OUTAGE_MILLIS = 30_000;
     private static final String[] HIVES_CLASSES = {
         "MDatabase", "MSerDeInfo", "MColumnDescriptor", "MStringList", "MStorageDescriptor", "MTable", "MPartition",
         "MIndex", "MType", "MConstraint", "MFunction", "MRole", "MRoleMap", "MGlobalPrivilege", "MDBPrivilege",
@@ -36,6 +40,7 @@ final class MetastoreDatabase {
     private final String password;
     /** How an error with it begins. */
     private final String subject;
+    private long answeredAt = System.currentTimeMillis();
 
     private MetastoreDatabase(String driver, String url, String user, String password, String subject) {
         this.driver = driver;
@@ -73,7 +78,7 @@ final class MetastoreDatabase {
         String address = entry(secret, "host", null).trim() + ":" + entry(secret, "port", "5432").trim();
         String name = URLEncoder.encode(entry(secret, "dbname", null).trim(), "UTF-8");
         String sslMode = URLEncoder.encode(entry(secret, "sslmode", "prefer").trim(), "UTF-8");
-        String url = "jdbc:postgresql://" + address + "/" + name + "?loginTimeout=15&tcpKeepAlive=true&sslmode=" + sslMode;
+        String url = "jdbc:postgresql://" + address + "/" + name + "?loginTimeout=8&tcpKeepAlive=true&sslmode=" + sslMode;
         // A Secret that was made from a file has the end of its line.
         String password = entry(secret, "password", null).replaceFirst("\r?\n$", "");
         return new MetastoreDatabase("org.postgresql.Driver", url, entry(secret, "username", null).trim(), password, "PostgreSQL at " + address);
@@ -108,6 +113,17 @@ final class MetastoreDatabase {
         if (!hasSchema()) {
             createSchema(settings);
         }
+        moveEmptyDefault(conf.get("hive.metastore.warehouse.dir"));
+    }
+
+    /** Hive takes the place of the database `default` only at its very first start, which may have had the wrong storage. */
+    private void moveEmptyDefault(String location) throws IOException, SQLException {
+        String update = "UPDATE \"DBS\" SET \"DB_LOCATION_URI\" = ? WHERE \"NAME\" = 'default'"
+                + " AND NOT EXISTS (SELECT 1 FROM \"TBLS\" WHERE \"TBLS\".\"DB_ID\" = \"DBS\".\"DB_ID\")";
+        try (Connection connection = connect(); PreparedStatement statement = connection.prepareStatement(update)) {
+            statement.setString(1, location);
+            statement.executeUpdate();
+        }
     }
 
     /** The last of the tables is made last. */
@@ -118,7 +134,7 @@ final class MetastoreDatabase {
         }
     }
 
-    /** Hive would make each table at its first use, in the middle of a transaction, which PostgreSQL cannot do. */
+    /** Hive would make each table at its first use, on a second connection, while a transaction may hold the locks for that. */
     private static void createSchema(Properties connection) throws ClassNotFoundException {
         System.err.println("Making the catalog's tables");
         Properties settings = new Properties();
@@ -137,8 +153,16 @@ final class MetastoreDatabase {
         factory.close();
     }
 
+    /** Fails once the database has been away for longer than a failover takes. */
     void check() throws IOException, SQLException {
-        connect().close();
+        try {
+            connect().close();
+            answeredAt = System.currentTimeMillis();
+        } catch (Fault away) {
+            if (System.currentTimeMillis() - answeredAt >= OUTAGE_MILLIS) {
+                throw away;
+            }
+        }
     }
 
     private Connection connect() throws Fault {
@@ -149,6 +173,9 @@ final class MetastoreDatabase {
             throw new Fault("the image has no " + driver);
         } catch (SQLException error) {
             SQLException cause = error.getNextException() == null ? error : error.getNextException();
+            if (TOO_NEW.equals(cause.getSQLState())) {
+                throw new Fault("its embedded database was made under Spark 4, and Spark 3 cannot open it. It is unharmed: go back to Spark 4");
+            }
             throw new Fault("it cannot use " + subject + ": " + cause.getMessage());
         }
     }

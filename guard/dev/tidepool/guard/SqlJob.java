@@ -3,19 +3,21 @@ package dev.tidepool.guard;
 import java.io.BufferedOutputStream;
 import java.io.IOException;
 import java.io.PrintStream;
+import java.math.BigDecimal;
 import java.nio.charset.CharacterCodingException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.util.Arrays;
 import java.util.HashMap;
-import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.StringJoiner;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
+import scala.Tuple2;
 
 /**
  * Runs the statements of a file in order, and prints each result as lines of tab-separated values under a heading. Its
@@ -69,32 +71,39 @@ public final class SqlJob {
         return parameters;
     }
 
-    /** Spark turns the values into text, so that a time is in the session's zone. Only one partition is held at a time. */
+    /** As in `spark-sql`, the whole result has to fit the driver's memory. */
     private static void print(Dataset<Row> result, PrintStream output) {
-        String[] heading = result.columns();
-        if (heading.length == 0) {
+        Tuple2<String, String>[] columns = result.dtypes();
+        if (columns.length == 0) {
             return;
         }
-        String[] names = new String[heading.length];
+        String[] names = new String[columns.length];
+        String[] texts = new String[columns.length];
         Arrays.setAll(names, index -> "c" + index);
-        String[] casts = Arrays.stream(names).map(name -> "CAST(" + name + " AS STRING)").toArray(String[]::new);
-        Iterator<Row> rows = result.toDF(names).selectExpr(casts).toLocalIterator();
-        // A query that fails has no heading.
-        rows.hasNext();
-        output.println(line(heading));
-        while (rows.hasNext()) {
-            Row row = rows.next();
-            String[] values = new String[heading.length];
-            Arrays.setAll(values, row::getString);
+        Arrays.setAll(texts, index -> asText(names[index], columns[index]._2()));
+        List<Row> rows = result.toDF(names).selectExpr(texts).collectAsList();
+        output.println(line(Arrays.stream(columns).map(Tuple2::_1).toArray()));
+        for (Row row : rows) {
+            Object[] values = new Object[columns.length];
+            Arrays.setAll(values, row::get);
             output.println(line(values));
         }
         output.println();
     }
 
-    private static String line(String[] values) {
+    /** Spark turns the values into text, so that a time is in the session's zone. But it may give a decimal an exponent. */
+    private static String asText(String column, String type) {
+        if (type.startsWith("DecimalType")) {
+            return column;
+        }
+        return type.equals("BinaryType") ? "hex(" + column + ")" : "CAST(" + column + " AS STRING)";
+    }
+
+    private static String line(Object[] values) {
         StringJoiner line = new StringJoiner("\t");
-        for (String value : values) {
-            line.add(value == null ? "NULL" : value.replace("\\", "\\\\").replace("\t", "\\t").replace("\n", "\\n").replace("\r", "\\r"));
+        for (Object value : values) {
+            String text = value instanceof BigDecimal ? ((BigDecimal) value).toPlainString() : Objects.toString(value, "NULL");
+            line.add(text.replace("\\", "\\\\").replace("\t", "\\t").replace("\n", "\\n").replace("\r", "\\r"));
         }
         return line.toString();
     }

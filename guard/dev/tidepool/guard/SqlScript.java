@@ -11,13 +11,17 @@ import java.util.regex.Pattern;
 
 /** Splits a file of SQL at its semicolons, but for those in quotes, in comments and in a `BEGIN … END` block. */
 final class SqlScript {
-    /** These follow an `END` that closes no `BEGIN` and no `CASE`. */
-    private static final List<String> OTHER_ENDS = Arrays.asList("IF", "WHILE", "LOOP", "REPEAT", "FOR");
+    /** These follow an `END` that closes no `BEGIN`. */
+    private static final List<String> OTHER_ENDS = Arrays.asList("CASE", "IF", "WHILE", "LOOP", "REPEAT", "FOR");
+    private static final List<String> BEFORE_END = Arrays.asList(";", "BEGIN", "ATOMIC");
+    private static final List<String> BEFORE_COLUMN = Arrays.asList(".", ",", "(", "AS", "SELECT", "BY", "WHERE", "AND", "OR");
     private static final Pattern WORD = Pattern.compile("\\w+");
     private static final Pattern DOLLAR_QUOTE = Pattern.compile("\\$[A-Za-z_]*\\$");
 
     private final String text;
     private int at;
+    /** `SET` would take a comment after this for part of its value. */
+    private int endOfLastToken;
 
     private SqlScript(String text) {
         this.text = text;
@@ -30,7 +34,7 @@ final class SqlScript {
             int start = script.at;
             List<String> tokens = script.tokensOfStatement();
             if (!tokens.isEmpty()) {
-                statements.add(new Statement(script.lineAt(start), text.substring(start, script.at), tokens));
+                statements.add(new Statement(script.lineAt(start), text.substring(start, script.endOfLastToken), tokens));
             }
             script.at++;
         }
@@ -43,6 +47,7 @@ final class SqlScript {
         while (skipBlanks() && (text.charAt(at) != ';' || isInBlock(tokens))) {
             int start = at;
             at = endOfToken();
+            endOfLastToken = at;
             tokens.add(text.substring(start, at));
         }
         return tokens;
@@ -54,16 +59,14 @@ final class SqlScript {
         if (!word(tokens, first).equals("BEGIN") || word(tokens, first + 1).matches("|TRANSACTION")) {
             return false;
         }
+        // Neither word is reserved, so a column may have it as its name.
         int depth = 0;
         for (int index = first; index < tokens.size(); index++) {
-            String word = word(tokens, index);
             String before = word(tokens, index - 1);
-            if (before.equals(".")) {
-                continue;
-            }
-            if (word.equals("BEGIN") || (word.equals("CASE") && !before.equals("END"))) {
+            String after = word(tokens, index + 1);
+            if (word(tokens, index).equals("BEGIN") && !BEFORE_COLUMN.contains(before) && after.matches("\\w+")) {
                 depth++;
-            } else if (word.equals("END") && !OTHER_ENDS.contains(word(tokens, index + 1))) {
+            } else if (word(tokens, index).equals("END") && BEFORE_END.contains(before) && !OTHER_ENDS.contains(after)) {
                 depth--;
             }
         }

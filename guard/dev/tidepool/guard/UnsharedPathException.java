@@ -10,7 +10,7 @@ public final class UnsharedPathException extends IOException {
     UnsharedPathException(File directory, String problem) {
         super("Cannot write to " + asNamedByJob(directory) + ": " + problem + ". Write to an object store"
                 + " (s3a://...), or to a volume that the driver and all workers mount at the same path."
-                + " For tables, set spark.sql.warehouse.dir to such a place.");
+                + " For tables, set the Cluster's spec.warehouse to such a place.");
     }
 
     private static File asNamedByJob(File directory) {

@@ -1,5 +1,7 @@
 package org.apache.hadoop.conf;
 
 public class Configuration {
+    public native String get(String key);
+
     public native void set(String key, String value);
 }

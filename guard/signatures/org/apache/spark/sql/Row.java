@@ -1,5 +1,5 @@
 package org.apache.spark.sql;
 
 public interface Row {
-    String getString(int index);
+    Object get(int index);
 }
