@@ -17,7 +17,7 @@ assert spark.range(100).select(pandas_udf(lambda n: n * n, 'long')('id')).groupB
 /// Spark's own mode has no catalog, so its job names the same files itself.
 const VIEWS: &str = "
 import os
-for name in os.listdir('/warehouse'):
+for name in set(os.listdir('/warehouse')) - {'.tidepool'}:
     spark.read.parquet(f'/warehouse/{name}').createTempView(name)";
 
 #[tokio::main]

@@ -154,3 +154,10 @@ async fn the_same_goes_with_a_token_over_tls_and_nothing_wakes_without() -> Resu
     })
     .await
 }
+
+#[tokio::test]
+#[ignore = "needs the sandbox"]
+async fn a_finished_querys_shuffle_keeps_no_worker() -> Result<()> {
+    let long_hold = json!({"autoscaler": {"shuffleHold": "30m"}});
+    with_notebook("files", long_hold, async |notebook| notebook.a_view_outlives_its_workers("").await).await
+}

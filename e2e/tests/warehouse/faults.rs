@@ -42,7 +42,14 @@ pub async fn a_killed_metastore_loses_no_table(namespace: &Namespace) -> Result<
     let committed: Vec<u64> = writer.eval("done.set()\nwriting.result()\ncommitted").await?;
     writer.exit().await?;
 
-    let reader = Driver::start(namespace, "reader", CLUSTER, SPARK_4).await?;
+    // Spark alone would show it empty tables.
+    let unmounted = Driver::start(namespace, "own", CLUSTER, SPARK_4).await?;
+    unmounted.connect(json!({})).await?;
+    let read = unmounted.eval::<u64>("spark.table('killed_0').count()").await;
+    ensure!(format!("{read:?}").contains("must mount that claim at /warehouse"), "{read:?}");
+    unmounted.disconnect().await?;
+
+    let reader = Driver::submit(namespace, "reader", CLUSTER).await?;
     reader.connect(json!({})).await?;
     let found: Vec<u64> =
         reader.eval(&format!("[spark.table(f'killed_{{n}}').count() - 1 for n in {committed:?}]")).await?;
@@ -50,8 +57,8 @@ pub async fn a_killed_metastore_loses_no_table(namespace: &Namespace) -> Result<
     let selector = format!("--field-selector=reason=Scheduled,involvedObject.name={METASTORE}");
     let starts = namespace.kubectl(&["get", "events", &selector, "--output=name"]).await?.lines().count();
     ensure!(starts > 3, "the metastore started only {starts} times");
-    namespace.note(&format!("after three kills, a driver of one's own finds all of {committed:?}"));
-    reader.disconnect().await
+    namespace.note(&format!("after three kills, another job finds all of {committed:?}"));
+    reader.exit().await
 }
 
 #[tokio::test]
@@ -128,7 +135,16 @@ async fn storage_that_cannot_be_shared_is_named_before_any_job() -> Result<()> {
         })
         .await?;
         // The catalog's claim keeps the class that it has.
-        load_orders(namespace).await
+        load_orders(namespace).await?;
+
+        let back = json!({"claimName": null, "storage": {"size": "1Gi", "storageClassName": namespace.name}});
+        let volume = namespace.kubectl(&["get", "pvc", "lake-warehouse", "--output=jsonpath={.spec.volumeName}"]).await?;
+        // It then looks as another node's copy of a host path would.
+        std::fs::remove_dir_all(namespace.volume()?.with_file_name(volume).join(".tidepool"))?;
+        namespace.edit_cluster(CLUSTER, json!({"warehouse": back})).await?;
+        let message = warehouse_is(namespace, "MetastoreFailed", 60).await?;
+        ensure!(message.contains("written to another volume"), "{message}");
+        Ok(())
     })
     .await
 }

@@ -109,6 +109,8 @@ impl ValidConnect {
             ("spark.dynamicAllocation.initialExecutors", "1"),
             // Spark would end a session together with its streaming queries, so the gateway ends idle ones instead.
             ("spark.connect.session.manager.defaultSessionTimeout", "-1"),
+            // Connect plans each query anew, so a finished one's shuffle files would only keep a worker.
+            ("spark.sql.connect.shuffleDependency.fileCleanup.enabled", "true"),
             // By these two the operator sees work for which no call is in flight.
             ("spark.ui.enabled", "true"),
             ("spark.sql.streaming.metricsEnabled", "true"),

@@ -9,9 +9,11 @@ import java.net.Socket;
 import java.net.SocketTimeoutException;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
+import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.security.MessageDigest;
 import java.sql.SQLException;
+import java.util.UUID;
 import org.apache.hadoop.hive.conf.HiveConf;
 import org.apache.hadoop.hive.metastore.HiveMetaStore;
 import org.apache.hadoop.hive.metastore.IHMSHandler;
@@ -37,6 +39,8 @@ public final class Metastore {
     private static final int MOST_STRANGERS = 256;
 
     private final IHMSHandler handler;
+    /** A file that each client must see too. It is empty if the tables are on no volume. */
+    private final String mark;
     private final long idleMillis;
     private final byte[] key = Lines.METASTORE_KEY.getBytes(StandardCharsets.UTF_8);
     private int strangers;
@@ -44,8 +48,9 @@ public final class Metastore {
     private long lastLeft = System.currentTimeMillis();
     private boolean isClosed;
 
-    private Metastore(IHMSHandler handler, long idleMillis) {
+    private Metastore(IHMSHandler handler, String mark, long idleMillis) {
         this.handler = handler;
+        this.mark = mark;
         this.idleMillis = idleMillis;
     }
 
@@ -56,8 +61,9 @@ public final class Metastore {
                     ? MetastoreDatabase.embedded(Paths.get(arguments[3]))
                     : MetastoreDatabase.postgresql(Paths.get(arguments[3]));
             database.prepare(conf);
+            String mark = markVolume(conf.get(MetastoreDatabase.LOCATION), database);
             IHMSHandler handler = RetryingHMSHandler.getProxy(conf, new HiveMetaStore.HMSHandler("tidepool", conf, false), false);
-            new Metastore(handler, Long.parseLong(arguments[1]) * 1000).listen(Integer.parseInt(arguments[0]), database);
+            new Metastore(handler, mark, Long.parseLong(arguments[1]) * 1000).listen(Integer.parseInt(arguments[0]), database);
             database.close();
             System.exit(0);
         } catch (Exception | LinkageError error) {
@@ -66,6 +72,24 @@ public final class Metastore {
             Files.write(Paths.get(log), reason(error).getBytes(StandardCharsets.UTF_8));
             System.exit(1);
         }
+    }
+
+    /**
+     * Spark reads a table whose folder is missing as empty, so whoever lacks the tables' volume must not get their names.
+     * The file has a new name each time, so no network file system can have cached its absence.
+     */
+    private static String markVolume(String location, MetastoreDatabase database) throws IOException, SQLException {
+        if (!location.startsWith("file:")) {
+            return "";
+        }
+        Path folder = Paths.get(location.substring("file:".length()), ".tidepool");
+        if (!Files.exists(folder) && database.hasTablesUnder(location)) {
+            throw new MetastoreDatabase.Fault("its catalog has tables that were written to another volume, or to another node's copy"
+                    + " of this one. Use a volume that all nodes share. If you have moved the tables, make the folder " + folder);
+        }
+        Path mark = Files.createFile(Files.createDirectories(folder).resolve(UUID.randomUUID().toString()));
+        mark.toFile().deleteOnExit();
+        return mark.toString();
     }
 
     private static String reason(Throwable error) {
@@ -135,7 +159,7 @@ public final class Metastore {
         client.setTcpNoDelay(true);
         // A client on a node that is lost would otherwise keep the metastore awake for ever.
         client.setKeepAlive(true);
-        client.getOutputStream().write('\n');
+        client.getOutputStream().write((mark + "\n").getBytes(StandardCharsets.UTF_8));
         TProtocol protocol = new TBinaryProtocol(new TIOStreamTransport(
                 new BufferedInputStream(client.getInputStream()), new BufferedOutputStream(client.getOutputStream())));
         TProcessor processor = new ThriftHiveMetastore.Processor(handler);

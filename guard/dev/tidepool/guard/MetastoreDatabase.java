@@ -20,6 +20,8 @@ import org.apache.hadoop.hive.conf.HiveConf;
 
 /** Where the metastore keeps its catalog: in Hive 2.3's own schema, which every supported Spark has. */
 final class MetastoreDatabase {
+    /** The setting with the place of the tables. */
+    static final String LOCATION = "hive.metastore.warehouse.dir";
     private static final String DERBY = "jdbc:derby:";
     /** Derby's code for a database of a later version than its own. */
     private static final String TOO_NEW = "XSLAN";
@@ -113,7 +115,7 @@ final class MetastoreDatabase {
         if (!hasSchema()) {
             createSchema(settings);
         }
-        moveEmptyDefault(conf.get("hive.metastore.warehouse.dir"));
+        moveEmptyDefault(conf.get(LOCATION));
     }
 
     /** Hive takes the place of the database `default` only at its very first start, which may have had the wrong storage. */
@@ -123,6 +125,17 @@ final class MetastoreDatabase {
         try (Connection connection = connect(); PreparedStatement statement = connection.prepareStatement(update)) {
             statement.setString(1, location);
             statement.executeUpdate();
+        }
+    }
+
+    boolean hasTablesUnder(String location) throws IOException, SQLException {
+        try (Connection connection = connect();
+                PreparedStatement statement = connection.prepareStatement("SELECT 1 FROM \"SDS\" WHERE \"LOCATION\" LIKE ?")) {
+            statement.setString(1, location + "/%");
+            statement.setMaxRows(1);
+            try (ResultSet rows = statement.executeQuery()) {
+                return rows.next();
+            }
         }
     }
 

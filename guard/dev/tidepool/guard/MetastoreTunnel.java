@@ -3,6 +3,7 @@ package dev.tidepool.guard;
 import java.io.BufferedOutputStream;
 import java.io.ByteArrayOutputStream;
 import java.io.DataOutputStream;
+import java.io.File;
 import java.io.IOException;
 import java.io.InputStream;
 import java.net.HttpURLConnection;
@@ -129,19 +130,26 @@ final class MetastoreTunnel {
         }
     }
 
-    private Socket admitted(String address) throws IOException {
+    /** The metastore answers with a file that it has put beside the tables, if they are on a volume. */
+    private Socket admitted(String address) throws IOException, Unavailable {
         Socket server = null;
+        String mark;
         try {
             server = Lines.call(address, key);
-            Lines.read(server);
+            mark = Lines.read(server);
             server.setSoTimeout(0);
-            return server;
         } catch (IOException error) {
             if (server != null) {
                 server.close();
             }
             throw new IOException("it does not answer yet at " + address, error);
         }
+        if (!mark.isEmpty() && !new File(mark).exists()) {
+            server.close();
+            throw new Unavailable("this driver does not share the tables' volume with it. A pod of your own must mount that claim at "
+                    + new File(mark).getParentFile().getParent() + ", and all nodes must see the same files there");
+        }
+        return server;
     }
 
     private static void relay(Socket from, Socket to) {
