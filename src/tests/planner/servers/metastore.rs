@@ -38,7 +38,7 @@ fn a_metastore_starts_for_a_driver_and_goes_only_once_it_has_ended_or_is_outdate
     let table: &[(&str, Edit, &str)] = &[
         ("nobody asks", absent, "nothing"),
         ("a driver asks", all!(absent, wanted), "create"),
-        ("a driver asks while its Cluster drains", all!(absent, wanted, suspended), "create"),
+        ("a driver asks after its Cluster has drained", all!(absent, wanted, suspended), "nothing"),
         ("it runs, and nobody asks", unchanged, "nothing"),
         ("it runs, and the gateway is silent", gateway_silent, "nothing"),
         (
