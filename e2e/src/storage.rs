@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::Api;
 use serde_json::json;
@@ -43,6 +44,13 @@ impl Namespace {
                 .await?;
         }
         Ok(())
+    }
+
+    /// Where the files of a claim of that class are.
+    pub async fn folder_of_claim(&self, claim: &str) -> Result<PathBuf> {
+        let volume = self.kubectl(&["get", "pvc", claim, "--output=jsonpath={.spec.volumeName}"]).await?;
+        ensure!(!volume.is_empty(), "the claim {claim} has no volume");
+        Ok(State::current()?.dir().join("volumes").join(volume))
     }
 
     pub(crate) async fn withdraw_default_storage(&self) -> Result<()> {

@@ -138,9 +138,8 @@ async fn storage_that_cannot_be_shared_is_named_before_any_job() -> Result<()> {
         load_orders(namespace).await?;
 
         let back = json!({"claimName": null, "storage": {"size": "1Gi", "storageClassName": namespace.name}});
-        let volume = namespace.kubectl(&["get", "pvc", "lake-warehouse", "--output=jsonpath={.spec.volumeName}"]).await?;
         // It then looks as another node's copy of a host path would.
-        std::fs::remove_dir_all(namespace.volume()?.with_file_name(volume).join(".tidepool"))?;
+        std::fs::remove_dir_all(namespace.folder_of_claim("lake-warehouse").await?.join(".tidepool"))?;
         namespace.edit_cluster(CLUSTER, json!({"warehouse": back})).await?;
         let message = warehouse_is(namespace, "MetastoreFailed", 60).await?;
         ensure!(message.contains("written to another volume"), "{message}");

@@ -124,10 +124,7 @@ async fn a_catalog_of_spark_3_opens_on_spark_4_and_from_a_backup() -> Result<()>
         namespace.apply(cluster(json!({"image": SPARK_3, "python": null, "connect": null}))?).await?;
         load_orders(namespace).await?;
         metastore_sleeps(namespace).await?;
-        let volume = namespace
-            .kubectl(&["get", "pvc", crate::METASTORE, "--output=jsonpath={.spec.volumeName}"])
-            .await?;
-        let folder = namespace.volume()?.with_file_name(volume);
+        let folder = namespace.folder_of_claim(crate::METASTORE).await?;
         let in_volume = async |script: &str| {
             tidepool_e2e::command::output(
                 tokio::process::Command::new("sh").args(["-c", script]).current_dir(&folder),

@@ -5,7 +5,6 @@ use serde_json::json;
 use tidepool_e2e::command::{cluster_tool, run};
 use tidepool_e2e::driver::QUICK_JVM;
 use tidepool_e2e::sandbox::NODE_IP;
-use tidepool_e2e::sandbox::State;
 use tidepool_e2e::{Namespace, example, paths, wait};
 
 use super::page;
@@ -95,7 +94,8 @@ pub async fn show_nowhere(namespace: &Namespace, applications: &[&str]) -> Resul
     let mut places = what_a_viewer_reads(namespace).await?;
     places.push((
         "the archive".into(),
-        run("grep", &["-rah", "", &State::current()?.dir().join("volumes").to_string_lossy()]).await?,
+        run("grep", &["-rah", "", &namespace.folder_of_claim("shared-archive").await?.to_string_lossy()])
+            .await?,
     ));
     let mut paths = vec!["/".to_owned(), "/proxy/master/".into()];
     for id in applications {
