@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
@@ -13,6 +14,9 @@ use serde_json::Value;
 use tidepool_e2e::{LocalOperator, http, wait};
 
 use crate::Team;
+
+/// A round counts the whole seconds that have passed, and the next round sends them to the archive.
+const REPORTING_DELAY: Duration = Duration::from_secs(3);
 
 /// The last that was seen of each pod, by UID.
 pub struct Lives(Arc<Mutex<BTreeMap<Option<String>, Pod>>>);
@@ -29,14 +33,15 @@ impl Lives {
         Self(lives)
     }
 
-    /// From each one's start to its container's end, or to now.
+    /// From each one's start to its container's end, or to the last moment that can have been reported.
     fn seconds(&self, team: &Team, role: &str) -> Result<f64> {
         let life = |pod: &Pod| {
             let status = serde_json::to_value(&pod.status)?;
             let mut containers = status["containerStatuses"].as_array().into_iter().flatten();
             let spark = containers.find(|it| it["name"] == "spark").context("no container")?;
             let time = |time: &Value| time.as_str()?.parse::<Timestamp>().ok();
-            let end = time(&spark["state"]["terminated"]["finishedAt"]).unwrap_or(Timestamp::now());
+            let end = time(&spark["state"]["terminated"]["finishedAt"])
+                .unwrap_or(Timestamp::now() - REPORTING_DELAY);
             Ok(end.duration_since(time(&status["startTime"]).context("no start")?).as_secs_f64())
         };
         let is_it = |pod: &&Pod| {
