@@ -3,10 +3,10 @@ package dev.tidepool.guard;
 import java.io.File;
 import java.io.IOException;
 import java.io.InterruptedIOException;
-import java.io.UncheckedIOException;
 import java.util.Map;
 import java.util.Set;
 import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import org.apache.spark.api.plugin.ExecutorPlugin;
 import org.apache.spark.api.plugin.PluginContext;
@@ -19,6 +19,7 @@ final class ExecutorSide implements ExecutorPlugin {
     private final Set<File> shared = ConcurrentHashMap.newKeySet();
 
     private PluginContext context;
+    private volatile CompletableFuture<Void> packages = CompletableFuture.completedFuture(null);
 
     @Override
     public void init(PluginContext context, Map<String, String> fromDriver) {
@@ -27,11 +28,7 @@ final class ExecutorSide implements ExecutorPlugin {
             return;
         }
         this.context = context;
-        try {
-            PythonPackages.fetchForExecutor(fromDriver);
-        } catch (IOException error) {
-            throw new UncheckedIOException("cannot fetch the job's Python packages from its driver", error);
-        }
+        packages = PythonPackages.fetchForExecutor(fromDriver);
         try {
             LocalFileSystems.install();
             LocalFileSystems.installForFileContext();
@@ -40,6 +37,11 @@ final class ExecutorSide implements ExecutorPlugin {
         } catch (Exception | LinkageError error) {
             Agent.warnUnguarded(error);
         }
+    }
+
+    @Override
+    public void onTaskStart() {
+        packages.join();
     }
 
     void check(File directory) throws IOException {

@@ -10,6 +10,7 @@ import java.nio.channels.Channels;
 import java.nio.file.Files;
 import java.util.Collections;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
 import org.apache.spark.SparkContext;
 import org.apache.spark.SparkEnv;
 
@@ -73,13 +74,28 @@ final class PythonPackages {
         return Collections.singletonMap(URL, spark.env().rpcEnv().fileServer().addFile(archive()));
     }
 
-    /** Before an executor takes a task. */
-    static void fetchForExecutor(Map<String, String> fromDriver) throws IOException {
+    /** It goes on while the driver plans its first job. No task may start until it is done. */
+    static CompletableFuture<Void> fetchForExecutor(Map<String, String> fromDriver) {
         if (!fromDriver.containsKey(URL)) {
-            return;
+            return CompletableFuture.completedFuture(null);
         }
+        CompletableFuture<Void> done = new CompletableFuture<>();
+        Threads.startDaemon("tidepool-packages", () -> {
+            try {
+                unpackFromDriver(fromDriver.get(URL));
+                done.complete(null);
+            } catch (Exception | Error error) {
+                // Spark only logs what a plug-in throws at a task's start, and would run the task without them.
+                System.err.println("Error: Failed to fetch the job's Python packages from its driver: " + error);
+                Runtime.getRuntime().halt(1);
+            }
+        });
+        return done;
+    }
+
+    private static void unpackFromDriver(String url) throws IOException {
         Process tar = tar("-", new File(ON_EXECUTOR));
-        try (InputStream archive = Channels.newInputStream(SparkEnv.get().rpcEnv().openChannel(fromDriver.get(URL)));
+        try (InputStream archive = Channels.newInputStream(SparkEnv.get().rpcEnv().openChannel(url));
                 OutputStream input = tar.getOutputStream()) {
             Streams.transfer(archive, input);
         }

@@ -4,4 +4,6 @@ import java.util.Map;
 
 public interface ExecutorPlugin {
     void init(PluginContext context, Map<String, String> fromDriver);
+
+    void onTaskStart();
 }
