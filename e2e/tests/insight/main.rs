@@ -41,6 +41,8 @@ async fn status_dashboards_and_alerts_explain_a_real_job() -> Result<()> {
             let mut active = monitoring::active_alerts(&prometheus).await?;
             // One write that lost a race keeps it pending for minutes, and never makes it fire.
             active.remove("TidepoolWritesFailing");
+            // The sandbox's pods write to the host's own disk, however full that is.
+            active.remove("TidepoolScratchNearlyFull");
             ensure!(active.iter().eq(["TidepoolApplicationsWaiting"]), "{active:?}");
             Ok(true)
         })

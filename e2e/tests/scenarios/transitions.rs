@@ -102,12 +102,24 @@ fn edits(class: &str) -> Vec<(Value, Value)> {
         spec(json!({"speedUps": {"firstExecutor": false, "backlog": false, "schedule": false}})),
         connect.clone(),
         bucket.clone(),
+        spec(json!({"python": {"requirements": ["six"]}})),
+        spec(
+            json!({"warehouse": {"url": "s3a://lake", "metastore": {"databaseSecretRef": {"name": "database"}}}}),
+        ),
     ];
     let mut edits: Vec<_> = from_plain.into_iter().map(|edited| (plain(), edited)).collect();
     edits.extend([(secret("auth", "secret"), secret("other", "word")), (ui, connect), (bucket, volume)]);
     // Queues are shared by all worlds, so this one does not exist. That stops growth, and so it has no worker.
     // The queues' own tests move a cluster that has some.
     edits.push((json!({}), json!({"queue": "elsewhere"})));
+    // Nor could a worker start here, where no claim gets a volume that nodes can share.
+    let claim = json!({"size": "1Gi", "storageClassName": class});
+    for warehouse in [
+        json!({"storage": claim, "metastore": {"storage": claim, "idleTimeout": "9m", "podTemplate": template}}),
+        json!({"claimName": "lake", "metastore": {"uri": "thrift://hive:9083"}}),
+    ] {
+        edits.push((json!({}), json!({"warehouse": warehouse})));
+    }
     edits
 }
 
