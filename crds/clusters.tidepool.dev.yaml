@@ -294,7 +294,7 @@ spec:
                 - message: must be a duration of at least 100ms
                   rule: "!self.matches('^([0-9]{1,4}([.][0-9]+)?d|[0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$') || duration(self.replace('d', 'h')) >= duration('100ms')"
               gateway:
-                description: The small pod that serves those three, and wakes the metastore.
+                description: The small pod that serves those three, and wakes the master and the metastore.
                 nullable: true
                 properties:
                   podTemplate:
@@ -407,6 +407,15 @@ spec:
                     description: A PodTemplateSpec, merged over ours. Lists merge by name, and our container is `spark`.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  sleepAfter:
+                    description: "Once the Cluster has had no application and no worker for this long, the master goes, and the next job or call\nwakes it. At least 15s. By default it never sleeps."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in ms, s, m, h or d, such as 30s, 1h30m or 7d
+                      rule: self.matches('^([0-9]{1,4}([.][0-9]+)?d|[0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$')
+                    - message: must be a duration of at least 100ms
+                      rule: "!self.matches('^([0-9]{1,4}([.][0-9]+)?d|[0-9]{1,5}([.][0-9]+)?h|[0-9]{1,7}([.][0-9]+)?(ms|s|m))+$') || duration(self.replace('d', 'h')) >= duration('100ms')"
                   storage:
                     description: A volume for recovery state, so that applications outlive the master's pod. No master starts without it.
                     nullable: true

@@ -49,5 +49,5 @@ e2e-faults: sandbox images ## Crashes, pauses and restarts under real Spark (roo
 bench-startup: sandbox release-images
 	$(beside-release) $(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench startup
 
-bench-answer: sandbox release-images $(CACHE)/connect-client/.done ## From submitting to the answer, beside Spark's own Kubernetes mode (root, slow)
+bench-answer: sandbox release-images $(CACHE)/connect-client/.done $(CACHE)/wheels/.connect-client ## From submitting to the answer, beside Spark's own Kubernetes mode (root, slow)
 	$(beside-release) $(call in-sandbox) cargo bench --locked --profile dev --package tidepool-e2e --bench answer

@@ -32,6 +32,14 @@ impl Index {
         Ok(Self { _server: server })
     }
 
+    /// The same, which also mounts a claim at a path.
+    pub fn pod_template_with_claim((claim, path): (&str, &str)) -> Value {
+        let mut template = Self::pod_template();
+        template["spec"]["volumes"] = json!([{"name": claim, "persistentVolumeClaim": {"claimName": claim}}]);
+        template["spec"]["containers"][0]["volumeMounts"] = json!([{"name": claim, "mountPath": path}]);
+        template
+    }
+
     /// A Cluster's `podTemplate` that points uv at it.
     pub fn pod_template() -> Value {
         let index = json!({"name": "UV_DEFAULT_INDEX", "value": format!("http://{NODE_IP}:{PORT}/simple")});

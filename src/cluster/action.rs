@@ -13,6 +13,7 @@ use super::children::Child;
 use super::master::MasterPlan;
 use super::packages::PackageSet;
 use super::revision::RevisionId;
+use super::shuffle::Sweep;
 use crate::runtime::writer::{Outcome, Target};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +84,8 @@ pub enum Action {
         pod: Target,
     },
     InstallPackages(Box<PackageSet>),
+    /// Create the pod that removes shuffle files from the shared path.
+    Sweep(Sweep),
     /// Create the pod of the Connect server, the history server or the metastore, or delete it.
     CreateServer(Role),
     DeleteServer {
@@ -141,6 +144,7 @@ impl Action {
             Self::Create(_)
                 | Self::CreateServer(_)
                 | Self::InstallPackages(_)
+                | Self::Sweep(_)
                 | Self::Apply { .. }
                 | Self::Remove { .. }
                 | Self::WriteSecrets

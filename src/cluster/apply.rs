@@ -1,6 +1,7 @@
 //! Carries out a plan.
 
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::json;
 use tidepool_api::cluster::Cluster;
@@ -116,6 +117,10 @@ impl<'a> Applier<'_, 'a> {
         let context =
             self.desired.build_context(&self.plan.image_and_auth, self.plan.master, self.plan.protected);
         let unbuildable = |invalid: Invalid| Error::Other(invalid.to_string());
+        let create = async |built: Result<Option<Pod>, Invalid>| {
+            let Some(pod) = built.map_err(unbuildable)? else { return Ok(Outcome::Outdated) };
+            writer.create_pod(&pod.name_any(), &labels::put_on(pod, &context, None)).await
+        };
         match action {
             _ if action.rests_on_snapshot() && !self.is_fresh() => Ok(Outcome::Outdated),
             Action::Apply { child, .. } => match child.build(&context).map_err(unbuildable)? {
@@ -172,13 +177,10 @@ impl<'a> Applier<'_, 'a> {
                     Role::Metastore => warehouse::pod(&context),
                     _ => connect::pod(&context),
                 };
-                let Some(pod) = pod.map_err(unbuildable)? else { return Ok(Outcome::Outdated) };
-                writer.create_pod(&pod.name_any(), &labels::put_on(pod, &context, None)).await
+                create(pod).await
             }
-            Action::InstallPackages(set) => {
-                let pod = set.pod(&context).map_err(unbuildable)?;
-                writer.create_pod(&pod.name_any(), &labels::put_on(pod, &context, None)).await
-            }
+            Action::InstallPackages(set) => create(set.pod(&context).map(Some)).await,
+            Action::Sweep(sweep) => create(sweep.pod(&context)).await,
             Action::DeleteServer { pod, resource_version } => {
                 writer.delete_pod(pod, resource_version.clone(), None).await
             }

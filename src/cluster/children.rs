@@ -99,15 +99,16 @@ impl Child {
     }
 }
 
-/// A StatefulSet of one pod, or of none once a suspended cluster has drained.
+/// A StatefulSet of one pod, or of none once a suspended cluster has drained, or while it is a master that sleeps.
 pub fn single_pod(
     context: &BuildContext,
     child: Child,
     role: Role,
     template: PodTemplateSpec,
 ) -> StatefulSetSpec {
+    let runs = if role == Role::Master { context.master.runs() } else { context.master != MasterPhase::Off };
     StatefulSetSpec {
-        replicas: Some((context.master != MasterPhase::Off).into()),
+        replicas: Some(runs.into()),
         service_name: Some(child.name(&context.cluster.name)),
         // The operator chooses the moment, and an unready pod must not block a fix.
         update_strategy: Some(StatefulSetUpdateStrategy {

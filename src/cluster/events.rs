@@ -59,7 +59,7 @@ pub fn of_conditions(status: &ClusterStatus, previous: &ClusterStatus) -> Vec<No
         }
         let is_bad = match kind {
             ConditionType::Ready => warns || !holds(condition),
-            ConditionType::Observed if before.is_some_and(holds) => true,
+            ConditionType::Observed if before.is_some_and(holds) && !holds(condition) => true,
             ConditionType::Limited if holds(condition) => true,
             ConditionType::Progressing if holds(condition) => status.gives(kind, &[Reason::UpdateFailing]),
             ConditionType::Gateway

@@ -296,7 +296,8 @@ impl Metrics {
             numbers.pods = Some(pods);
             numbers.gateway = state.observed.gateway.clone().map(Box::new);
             numbers.spark = state.snapshot().map(|snapshot| Spark::from(&snapshot.master));
-            numbers.failed_polls += u64::from(numbers.spark.is_none() && !state.cluster().stopping());
+            let expects_master = !state.cluster().stopping() && state.sleep.explain().is_none();
+            numbers.failed_polls += u64::from(numbers.spark.is_none() && expects_master);
             for (action, _) in outcomes.iter().filter(|(_, outcome)| *outcome == Outcome::Done) {
                 numbers.created += u64::from(matches!(action, Action::Create(_)));
                 let (pod, cause) = match action {

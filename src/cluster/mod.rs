@@ -18,6 +18,8 @@ pub mod master;
 pub mod meter;
 pub mod packages;
 pub mod rollouts;
+pub mod shared;
+pub mod shuffle;
 pub mod validation;
 pub mod warehouse;
 pub mod workers;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use tidepool_api::reason::{Explanation, Reason};
+use tidepool_api::status::ConditionType;
 use tidepool_client::pods::PodView;
 use tidepool_wire::exchange::{GatewayConfig, GatewayReport};
 use tidepool_wire::key::Purpose;
@@ -36,15 +37,23 @@ pub struct Observed {
     pub clients: Clients,
     /// From the status, if it is about the current generation.
     pub suspended_at: Option<Timestamp>,
+    /// The same for whether the master slept.
+    pub was_asleep: bool,
 }
 
-/// Also gives the master that was asked, which is the one to fence at.
+/// The pods that were asked.
+pub(super) struct Hosts {
+    /// It is the one to fence at.
+    pub master: Option<Arc<dyn Host>>,
+    pub gateway: Option<Arc<dyn Host>>,
+}
+
 pub(super) async fn observe(
     round: &Round<'_>,
     desired: &Desired,
     poller: &mut Poller,
     notice: Option<&GatewayConfig>,
-) -> (Observed, Option<Arc<dyn Host>>) {
+) -> (Observed, Hosts) {
     let Round { context, writer, previous, wake, .. } = round;
     let cluster = &desired.cluster;
     let root_key = &context.config.root_key;
@@ -89,22 +98,23 @@ pub(super) async fn observe(
         snapshot.unlisted = poller.unlisted.examine(suspects, snapshot);
     }
 
-    let gateway = gateway::STATEFUL_SET.pod(cluster, &before);
-    let gateway =
-        match gateway.and_then(|pod| host_with(pod, Some(root_key.operator_key(&cluster.uid).into()))) {
-            Some(gateway) => Box::pin(gateway::exchange(gateway, notice)).await,
-            None => None,
-        };
+    let gateway_host = gateway::STATEFUL_SET.pod(cluster, &before);
+    let gateway_host =
+        gateway_host.and_then(|pod| host_with(pod, Some(root_key.operator_key(&cluster.uid).into())));
+    let gateway = match &gateway_host {
+        Some(host) => Box::pin(gateway::exchange(host.clone(), notice)).await,
+        None => None,
+    };
 
     // Pods are read after Spark, so that they are no older than what it says of them.
     let kubernetes = context.cache.dependents(writer.key);
     let mut claims = context.admissions.claims(writer.key, wake);
-    claims.splice(..0, connect::claim(desired, &kubernetes, gateway.as_ref()));
+    claims.splice(..0, connect::claim(desired, &kubernetes, gateway.as_ref(), &claims));
     let nodes = || kubernetes.pods.iter().filter_map(|pod| pod.node.as_ref());
     let cordons = context.allocator.cordons(nodes());
     let lost = context.allocator.lost(nodes().filter(|_| is_current));
-    let suspended_at =
-        previous.suspended_at.as_ref().filter(|_| previous.observed_generation == cluster.generation);
+    let is_status_current = previous.observed_generation == cluster.generation;
+    let suspended_at = previous.suspended_at.as_ref().filter(|_| is_status_current);
     let observed = Observed {
         kubernetes,
         spark,
@@ -115,6 +125,7 @@ pub(super) async fn observe(
         lost,
         clients: context.allocator.clients(writer.key),
         suspended_at: suspended_at.map(|time| time.0),
+        was_asleep: is_status_current && previous.gives(ConditionType::Ready, &[Reason::Asleep]),
     };
-    (observed, master.map(|(_, host)| host))
+    (observed, Hosts { master: master.map(|(_, host)| host), gateway: gateway_host })
 }

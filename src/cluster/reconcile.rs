@@ -1,30 +1,35 @@
 //! One round for one Cluster.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::Resource;
 use tidepool_api::ObjectKey;
 use tidepool_api::cluster::Cluster;
-use tidepool_api::status::ClusterStatus;
+use tidepool_api::reason::Reason;
+use tidepool_api::status::{ClusterStatus, ConditionType};
 use tidepool_wire::exchange::GatewayConfig;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::Context;
 use super::action::{Action, Outcomes};
 use super::apply::apply;
 use super::demand::Requested;
 use super::desired::Desired;
 use super::hold::hold;
+use super::master::sleep;
 use super::meter::{Meter, MeterInput};
 use super::observe::observe;
 use super::planner::{Planner, Report};
 use super::round::Round;
 use super::state::ClusterState;
 use super::validation::{Refusal, Validation};
+use super::{Context, gateway};
 use crate::runtime::cache::Object;
 use crate::runtime::kubernetes::Error;
 use crate::runtime::runner::{Next, Reconciler};
+use crate::runtime::spark::Host;
 use crate::runtime::writer::{Outcome, Writer};
 use crate::spark::poller::Poller;
 
@@ -45,15 +50,20 @@ struct Memory {
     meter: Meter,
     /// What the gateway is told at the next look.
     notice: Option<Box<GatewayConfig>>,
+    /// The last round found nothing to do for a sleeping Cluster.
+    was_idle: bool,
+    /// The wait at the gateway that stands in for polling, and how long it may last.
+    rest: Option<(AbortOnDropHandle<()>, Duration)>,
 }
 
 async fn reconcile(round: &Round<'_>, memory: &mut Memory) -> Next {
+    let rested = memory.rest.take().map(|(_, longest)| longest);
     let desired = match memory.validation.admit(round).await {
         Ok(desired) => desired,
         Err(refusal) => return Box::pin(refuse(round, memory, &refusal)).await,
     };
     let has_finalizer = round.add_finalizer().await.is_ok();
-    let (observed, master) = observe(round, &desired, &mut memory.poller, memory.notice.as_deref()).await;
+    let (observed, hosts) = observe(round, &desired, &mut memory.poller, memory.notice.as_deref()).await;
 
     let planner = &mut memory.planner;
     let state = planner.state(&desired, &observed, round.now());
@@ -64,20 +74,38 @@ async fn reconcile(round: &Round<'_>, memory: &mut Memory) -> Next {
     let grant = planner.admit_drivers(&state, &requested, grant);
     let plan = planner.plan(&state, &grant, round.now());
 
-    let outcomes = apply(round, &desired, &plan, master.as_deref()).await;
+    let outcomes = apply(round, &desired, &plan, hosts.master.as_deref()).await;
     planner.learn(&outcomes, round.now());
     memory.validation.watch(&state, planner.is_failing_to_start());
 
     let mut report = planner.report(&state, &requested, &grant, round.previous);
     memory.notice = report.notice.take();
-    record_usage(round, memory, &state, &requested);
+    let period = desired.cluster.autoscaler.period;
+    record_usage(round, memory, &state, &requested, rested.unwrap_or(period));
+    let rest = sleep::rest(&state)
+        .filter(|_| plan.actions.is_empty() && report.status.gives(ConditionType::Ready, &[Reason::Asleep]));
     let is_published = publish(round, &desired, &state, &requested, report, &outcomes).await.is_ok();
 
-    if has_finalizer && is_published && !outcomes.iter().any(delays_next_round) {
-        Next::Within(desired.cluster.autoscaler.period)
-    } else {
-        Next::BackOff
+    if !has_finalizer || !is_published || outcomes.iter().any(delays_next_round) {
+        return Next::BackOff;
     }
+    // It takes a second such round to give the gateway the notice of the first.
+    let was_idle = std::mem::replace(&mut memory.was_idle, rest.is_some());
+    let (Some(longest), Some(gateway), true) = (rest, hosts.gateway, was_idle) else {
+        return Next::Within(period);
+    };
+    memory.rest = Some((wake_when_needed(gateway, round.wake.clone(), period), longest));
+    Next::Within(longest)
+}
+
+/// A gateway that cannot be waited at is asked once a `period`, as if the master were awake.
+fn wake_when_needed(gateway: Arc<dyn Host>, wake: Arc<Notify>, period: Duration) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        if gateway::wait(gateway).await.is_err() {
+            tokio::time::sleep(period).await;
+        }
+        wake.notify_one();
+    }))
 }
 
 async fn refuse(round: &Round<'_>, memory: &mut Memory, refusal: &Refusal) -> Next {
@@ -92,11 +120,18 @@ async fn refuse(round: &Round<'_>, memory: &mut Memory, refusal: &Refusal) -> Ne
 }
 
 /// Meters the round, and adds the usage that the gateway has yet to keep to what it is told next.
-fn record_usage(round: &Round<'_>, memory: &mut Memory, state: &ClusterState, requested: &Requested) {
+fn record_usage(
+    round: &Round<'_>,
+    memory: &mut Memory,
+    state: &ClusterState,
+    requested: &Requested,
+    period: Duration,
+) {
     let input = MeterInput {
         spark: state.snapshot(),
         pending_apps: &requested.pending_apps,
-        period: state.cluster().autoscaler.period,
+        callers: state.observed.gateway.as_ref().map(|report| &report.callers),
+        period,
         ..round.meter_input(&state.observed.kubernetes.pods)
     };
     round.record_usage(&mut memory.meter, input);

@@ -47,6 +47,7 @@ impl Round<'_> {
             pods,
             spark: None,
             pending_apps: &[],
+            callers: None,
             queue: self.spec().map_or("", |spec| &spec.queue),
             period: Default::default(),
             created: self.writer.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),

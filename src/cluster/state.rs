@@ -9,6 +9,7 @@ use tidepool_common::time::elapsed;
 use tidepool_scaling::allocator::Charge;
 
 use super::facts::Facts;
+use super::master::sleep::Sleep;
 use super::revision::{GroupId, RevisionId};
 use super::rollouts::Rollout;
 use super::workers::{self, Worker};
@@ -22,6 +23,7 @@ pub struct ClusterState<'a> {
     pub rollouts: Vec<Rollout>,
     /// Why the spec's master does not start, if there is an earlier one to go back to.
     pub master_failure: Option<String>,
+    pub sleep: Sleep,
 }
 
 impl<'a> Deref for ClusterState<'a> {

@@ -194,6 +194,11 @@ impl SparkPod {
         }
     }
 
+    /// Replaces what the `spark` container requests.
+    pub fn request(&mut self, cpu: &str, memory_mib: u32) {
+        self.spark.resources = Some(requesting(cpu, memory_mib));
+    }
+
     /// Sets a variable in the `spark` container.
     pub fn set(&mut self, variable: EnvVar) {
         self.spark.env.get_or_insert_default().push(variable);

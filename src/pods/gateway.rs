@@ -6,7 +6,7 @@ use tidepool_api::cluster::{Catalog, Login, Place, ValidGateway};
 use tidepool_api::field::Invalid;
 use tidepool_api::names::{
     self, ARCHIVE_SUFFIX, CLIENT_SUFFIX, CONNECT_SERVER_SUFFIX, HISTORY_PORT, HISTORY_SUFFIX,
-    METASTORE_GATEWAY_PORT,
+    METASTORE_GATEWAY_PORT, WAKE_PORT,
 };
 use tidepool_api::valid::{KeySet, ValidCluster};
 use tidepool_client::pods::Role;
@@ -85,6 +85,11 @@ pub fn template(
             arguments.extend(servers.iter().map(|server| format!("--external-metastore={server}")));
         }
         None => {}
+    }
+    if cluster.master.sleep_after.is_some() {
+        arguments.push(format!("--wake-port={WAKE_PORT}"));
+        ports.push(port("wake", WAKE_PORT));
+        purposes.push(Purpose::Wake);
     }
     let mut credentials = None;
     if let Some(history) = &cluster.history {

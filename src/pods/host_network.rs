@@ -58,7 +58,9 @@ fn agent_port(role: Role, pod_name: &str) -> Option<u16> {
                 pod_name.bytes().fold(0u16, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
             Some(FIRST_DRIVER_AGENT_PORT + 2 * (hash % DRIVER_AGENTS))
         }
-        Role::Worker | Role::Gateway | Role::History | Role::Metastore | Role::Packages => None,
+        Role::Worker | Role::Gateway | Role::History | Role::Metastore | Role::Packages | Role::Sweeper => {
+            None
+        }
     }
 }
 

@@ -116,6 +116,11 @@ impl Asked {
 }
 
 impl Drivers {
+    /// Whether an application's driver has said that its executors move their shuffle files.
+    pub fn moves_shuffle_files(&self, id: &str) -> bool {
+        self.asked.get(id).is_some_and(|asked| asked.answers.work.moves_shuffle_files())
+    }
+
     /// The latest word of each live application's driver. `wake` is notified when one changes.
     pub async fn reports(
         &mut self,
@@ -182,6 +187,7 @@ impl Drivers {
             // Once a worker has been busy again, the same number may mean a later executor there.
             left_files.retain(|placed, _| departed.contains(placed));
             work.forgotten.retain(|placed| departed.contains(placed));
+            work.moved.retain(|placed| departed.contains(placed));
             (id.clone(), Work { left_nothing: driver::left_nothing(departed, left_files), ..work.clone() })
         };
         self.asked.iter_mut().map(report).collect()
@@ -247,6 +253,9 @@ impl DriverQuery {
                 .left_files
                 .extend(departures.into_iter().filter(|(placed, _)| departed.contains(placed)));
             self.answers.work.forgotten.extend(driver::forgotten(&reply).unwrap_or_default());
+            if self.answers.work.moves_shuffle_files() {
+                self.answers.work.moved.extend(driver::decommissioned(&reply).unwrap_or_default());
+            }
         }
         if self.answers != before {
             wake.notify_one();

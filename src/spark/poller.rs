@@ -73,7 +73,8 @@ impl Poller {
 
         let mut snapshot =
             Snapshot { applications: pages, workers, disks, shipped, doubt, ..Snapshot::new(at, master) };
-        snapshot.work = self.drivers.reports(host, questions(&snapshot, has_drivers), wake).await;
+        let questions = questions(&snapshot, &self.drivers, has_drivers);
+        snapshot.work = self.drivers.reports(host, questions, wake).await;
         Ok(snapshot)
     }
 }
@@ -114,22 +115,27 @@ fn explain(error: http::Error) -> Explanation {
     }
 }
 
-/// A driver is asked about its files only on workers whose disk we cannot see, or that are fenced.
-fn questions<'a>(snapshot: &'a Snapshot, is_awaited: bool) -> BTreeMap<&'a str, Questions<'a>> {
+/// A driver is asked about its files only on workers whose disk we cannot see, that are fenced, or from which it may
+/// have moved them.
+fn questions<'a>(
+    snapshot: &'a Snapshot,
+    drivers: &Drivers,
+    is_awaited: bool,
+) -> BTreeMap<&'a str, Questions<'a>> {
     let is_fenced = |id: &String| {
         snapshot.master.workers.iter().any(|w| w.id == *id && w.state == WorkerStatus::Decommissioned)
     };
-    let in_question = |(ip, worker): &(&IpAddr, &super::worker::Page)| {
-        snapshot.disks.get(ip).is_none_or(|blocks| blocks.any() && is_fenced(&worker.id))
-    };
-    let workers: Vec<_> = snapshot.workers.iter().filter(in_question).collect();
     let about = |id: &str| {
         let Some(page) = snapshot.applications.get(id) else { return Questions::default() };
+        let in_question = |(ip, worker): &(&IpAddr, &super::worker::Page)| {
+            let may_be_unwanted = is_fenced(&worker.id) || drivers.moves_shuffle_files(id);
+            snapshot.disks.get(ip).is_none_or(|blocks| blocks.any() && may_be_unwanted)
+        };
         let mut departed = BTreeSet::new();
-        for (ip, worker) in &workers {
+        for (ip, worker) in snapshot.workers.iter().filter(in_question) {
             let finished = worker.finished.iter().filter(|gone| gone.application == id).map(|gone| gone.id);
             let removed = page.removed().filter(|gone| gone.worker == worker.id).map(|gone| gone.id);
-            departed.extend(finished.chain(removed).map(|number| (number, **ip)));
+            departed.extend(finished.chain(removed).map(|number| (number, *ip)));
         }
         Questions { page: Some(page), departed, is_awaited }
     };

@@ -172,6 +172,7 @@ impl World {
         let snapshot = snapshot.ok_or(Reason::MasterSlow.because(""));
         let kubernetes = Dependents { pods, children: Arc::new(self.children.clone()) };
         Observed {
+            was_asleep: false,
             gateway: None,
             kubernetes,
             spark: snapshot,
@@ -254,6 +255,7 @@ impl World {
             | Action::RemoveFinalizer
             | Action::CreateServer(_)
             | Action::InstallPackages(_)
+            | Action::Sweep(_)
             | Action::DeleteServer { .. } => {
                 panic!("nothing asked for {action:?}")
             }

@@ -60,7 +60,7 @@ pub(crate) fn bytes(field: &str, text: &str) -> Result<i64, Invalid> {
 }
 
 /// Spark counts memory in whole MiB, in a signed 32-bit number.
-pub(crate) fn mebibytes(field: &str, text: &str, least: u32) -> Result<u32, Invalid> {
+pub fn mebibytes(field: &str, text: &str, least: u32) -> Result<u32, Invalid> {
     let amount = u32::try_from(bytes(field, text)? / MIB).ok();
     amount.filter(|amount| (least..=1 << 30).contains(amount)).ok_or_else(|| {
         Invalid::new(

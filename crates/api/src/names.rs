@@ -40,6 +40,8 @@ pub const PASSED: &str = "tidepool.dev/passed-labels";
 pub const USER: &str = "tidepool.dev/user";
 /// Which of its Application's attempts a driver is, from 1.
 pub const ATTEMPT: &str = "tidepool.dev/attempt";
+/// On the pod of a job that runs on the Connect server, as a client.
+pub const SHARED: &str = "tidepool.dev/shared";
 /// On a driver: a digest of the part of its Application's spec that it was made from.
 pub const SPEC_DIGEST: &str = "tidepool.dev/spec-digest";
 /// On a driver: why and since when the operator is ending it.
@@ -120,6 +122,10 @@ pub const WAREHOUSE_SUFFIX: &str = "warehouse";
 pub const METASTORE_SUFFIX: &str = "metastore";
 /// The Service that gives each pod with Python packages a host name.
 pub const PACKAGES_SUFFIX: &str = "packages";
+/// The Service at which a driver of the user's own wakes the master.
+pub const WAKE_SUFFIX: &str = "wake";
+/// The pod that removes the shuffle files of ended applications from a shared path.
+pub const SWEEPER_SUFFIX: &str = "sweeper";
 
 pub fn service_host(namespace: &str, cluster: &str, suffix: &str) -> String {
     format!("{}.{namespace}.svc", child(cluster, suffix))
@@ -156,3 +162,5 @@ pub const METASTORE_PORT: u16 = 9083;
 /// The gateway tells drivers here where the metastore is.
 pub const METASTORE_GATEWAY_PORT: u16 = 9410;
 pub const PACKAGES_PORT: u16 = 9411;
+/// The gateway hears here that a driver needs the master.
+pub const WAKE_PORT: u16 = 9412;

@@ -20,6 +20,8 @@ use super::python::Requirements;
 use super::spark_conf::{self, SparkConf};
 use super::template::Template;
 
+const LEAST_SLEEP_AFTER: Duration = Duration::from_secs(15);
+
 #[derive(Clone, Debug)]
 pub struct ValidCluster {
     pub namespace: String,
@@ -54,7 +56,7 @@ pub struct ValidCluster {
     pub ui: bool,
     pub login: Login,
     pub history: Option<ValidHistory>,
-    /// It is there if the cluster has Connect, a UI, history or a warehouse.
+    /// It is there if the cluster has Connect, a UI, history, a warehouse or a master that sleeps.
     pub gateway: Option<ValidGateway>,
     pub speed_ups: SpeedUps,
     pub pod_labels: Labels,
@@ -105,6 +107,7 @@ pub struct Master {
     pub storage: Option<cluster::Storage>,
     /// The spec neither has `storage` nor declines the claim that stands in for it.
     pub wants_default_claim: bool,
+    pub sleep_after: Option<Duration>,
     pub template: Template,
     pub revision: String,
 }
@@ -283,7 +286,16 @@ fn master(written: &cluster::Master, shared: &Value) -> Result<Master, Invalid> 
     if declines_claim {
         parts.push(json!({"defaultStorage": false}));
     }
+    let sleep_after =
+        written.sleep_after.as_ref().map(|text| duration("spec.master.sleepAfter", text)).transpose()?;
+    if sleep_after.is_some_and(|time| time < LEAST_SLEEP_AFTER) {
+        let problem = format!(
+            "must be at least {LEAST_SLEEP_AFTER:?}, or it could go again before a driver has registered"
+        );
+        return Err(Invalid::new("spec.master.sleepAfter", problem));
+    }
     Ok(Master {
+        sleep_after,
         memory_mib,
         storage: written.storage.clone(),
         wants_default_claim: !has_storage && !declines_claim,

@@ -6,6 +6,10 @@ use anyhow::{Context, Result};
 use hyper::HeaderMap;
 use tidepool_wire::key::{self, Purpose};
 
+/// What a driver is told that presents a wrong key, or none.
+pub const NO_KEY: &str =
+    "this driver does not have the Cluster's key: mount the Secret <name>-client, and start it again";
+
 pub struct Keys {
     pub pages: String,
     pub token: String,
@@ -14,6 +18,8 @@ pub struct Keys {
     pub history: String,
     /// Only a Cluster with a metastore of its own gives its gateway this one.
     pub metastore: Option<String>,
+    /// Only a Cluster whose master sleeps gives it this one.
+    pub wake: Option<String>,
     /// The file with the digest of the operator's key. It is read for each use, since that key changes with the
     /// operator's root key.
     pub operator_digest: PathBuf,
@@ -33,6 +39,7 @@ impl Keys {
             guest: read(Purpose::Guest)?,
             history: read(Purpose::History)?,
             metastore: read(Purpose::Metastore).ok(),
+            wake: read(Purpose::Wake).ok(),
             operator_digest,
         })
     }
@@ -43,8 +50,16 @@ impl Keys {
     }
 
     pub fn may_use_metastore(&self, headers: &HeaderMap) -> bool {
-        presented(headers).zip(self.metastore.as_ref()).is_some_and(|(given, key)| key::is_same(given, key))
+        presents(headers, self.metastore.as_deref())
     }
+
+    pub fn may_wake(&self, headers: &HeaderMap) -> bool {
+        presents(headers, self.wake.as_deref())
+    }
+}
+
+fn presents(headers: &HeaderMap, key: Option<&str>) -> bool {
+    presented(headers).zip(key).is_some_and(|(given, key)| key::is_same(given, key))
 }
 
 fn presented(headers: &HeaderMap) -> Option<&str> {
@@ -63,6 +78,15 @@ impl Keys {
     pub fn named() -> Self {
         let [pages, token, agent, guest, history] =
             ["pages", "token", "agent", "guest", "history"].map(String::from);
-        Self { pages, token, agent, guest, history, metastore: None, operator_digest: PathBuf::new() }
+        Self {
+            pages,
+            token,
+            agent,
+            guest,
+            history,
+            metastore: None,
+            wake: None,
+            operator_digest: PathBuf::new(),
+        }
     }
 }

@@ -6,6 +6,7 @@
 //! browser      ─▶ 8080  ─ known pages only ──────▶ the master, and through it workers and drivers
 //! agents       ─▶ 9408  ─ output and event logs ─▶ the archive, from which the history server reads
 //! drivers      ─▶ 9410  ─ where the metastore is, once it has woken
+//! drivers      ─▶ 9412  ─ whether the master has woken
 //! operator     ─▶ 9407  ─ a notice in, the activity out
 //! ```
 
@@ -18,6 +19,7 @@ pub mod listener;
 pub mod metastore;
 mod secrets;
 mod ui;
+mod wake;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
@@ -26,13 +28,14 @@ use anyhow::Context;
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use hyper::StatusCode;
 use tidepool_common::lock;
 use tidepool_wire::exchange::{GatewayConfig, GatewayReport};
 use tidepool_wire::ports::{ARCHIVE_PORT, CONNECT_PORT, GATEWAY_PORT, GATEWAY_UI_PORT};
 use tokio::net::TcpListener;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -55,6 +58,7 @@ pub struct Options {
     pub no_login: bool,
     pub archive: Option<archive::Options>,
     pub metastore: metastore::Options,
+    pub wake_port: Option<u16>,
 }
 
 struct Gateway {
@@ -64,6 +68,9 @@ struct Gateway {
     keys: Option<Arc<Keys>>,
     archive: Option<Arc<Archive>>,
     metastore: metastore::Watch,
+    wants_master: wake::Wish,
+    /// Ends the operator's wait.
+    attention: Notify,
     stop: CancellationToken,
 }
 
@@ -76,8 +83,18 @@ impl Gateway {
 
 /// Once `stop` is cancelled, it takes no more calls, and returns when those in flight have ended.
 pub async fn serve(options: Options, stop: CancellationToken) -> anyhow::Result<()> {
-    let Options { listen, server, master, history_server, secrets, keys, no_login, archive, metastore } =
-        options;
+    let Options {
+        listen,
+        server,
+        master,
+        history_server,
+        secrets,
+        keys,
+        no_login,
+        archive,
+        metastore,
+        wake_port,
+    } = options;
     let keys = keys.map(Arc::new);
     let bind = async |port| {
         let address = SocketAddr::new(listen, port);
@@ -98,8 +115,13 @@ pub async fn serve(options: Options, stop: CancellationToken) -> anyhow::Result<
         keys,
         archive,
         metastore: Default::default(),
+        wants_master: Default::default(),
+        attention: Notify::new(),
         stop,
     });
+    if let Some(port) = wake_port {
+        tokio::spawn(axum::serve(bind(port).await?, wake::router(gateway.clone())).into_future());
+    }
     if let Some(port) = metastore.metastore_port {
         tokio::spawn(axum::serve(bind(port).await?, metastore::router(gateway.clone())).into_future());
     }
@@ -116,6 +138,7 @@ pub async fn serve(options: Options, stop: CancellationToken) -> anyhow::Result<
     };
     let control = Router::new()
         .route(tidepool_wire::exchange::PATH, post(exchange).layer(DefaultBodyLimit::max(16 << 20)))
+        .route(tidepool_wire::exchange::WAIT_PATH, get(wake::wait))
         .layer(middleware::from_fn_with_state(gateway.clone(), only_for_operator))
         .with_state(gateway.clone());
     tokio::spawn(axum::serve(bind(GATEWAY_PORT).await?, control).into_future());
@@ -155,12 +178,19 @@ async fn exchange(
         (Some(archive), Some(census)) => archive.receive_census(census),
         _ => Vec::new(),
     };
+    let callers = {
+        let mut sessions = lock(&gateway.sessions);
+        sessions.follow_jobs(notice.as_ref().and_then(|notice| notice.shared_jobs.as_ref()));
+        sessions.callers()
+    };
     let activity = lock(&gateway.gate).update(notice, Instant::now());
     let archive = gateway.archive.as_deref().map(Archive::health);
     Json(GatewayReport {
         fault: gateway.secrets.fault(),
         archive,
-        wants_metastore: gateway.metastore.is_wanted(),
+        wants_metastore: gateway.metastore.wish.report(),
+        wants_master: gateway.wants_master.report(),
+        callers,
         metastore_fault: gateway.metastore.fault(),
         kept_sheets,
         kept_outcomes,

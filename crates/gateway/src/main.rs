@@ -38,6 +38,9 @@ struct Args {
     archive: Option<archive::Options>,
     #[command(flatten)]
     metastore: metastore::Options,
+    /// Let drivers wake the master on this port
+    #[arg(long, value_name = "PORT")]
+    wake_port: Option<u16>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -53,6 +56,7 @@ async fn main() -> anyhow::Result<()> {
         no_login,
         archive,
         metastore,
+        wake_port,
     } = Args::parse();
     let keys = keys.zip(operator_digest).map(|(folder, digest)| Keys::read(&folder, digest)).transpose()?;
     tidepool_common::logging::init()?;
@@ -63,7 +67,17 @@ async fn main() -> anyhow::Result<()> {
         terminate.recv().await;
         drop(stop_on_drop);
     });
-    let options =
-        Options { listen, server, master, history_server, secrets, keys, no_login, archive, metastore };
+    let options = Options {
+        listen,
+        server,
+        master,
+        history_server,
+        secrets,
+        keys,
+        no_login,
+        archive,
+        metastore,
+        wake_port,
+    };
     tidepool_gateway::serve(options, stop).await
 }

@@ -11,12 +11,12 @@ use hyper::{HeaderMap, StatusCode};
 use tidepool_common::lock;
 use tidepool_wire::exchange::MetastoreNotice;
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::Gateway;
+use crate::keys::NO_KEY;
+use crate::wake::Wish;
 
-/// A driver that waits asks several times a second.
-const WANTED_FOR: Duration = Duration::from_secs(3);
 const CHECK_PERIOD: Duration = Duration::from_secs(20);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -33,15 +33,11 @@ pub struct Options {
 
 #[derive(Default)]
 pub(crate) struct Watch {
-    asked_at: Mutex<Option<Instant>>,
+    pub wish: Wish,
     fault: Mutex<Option<String>>,
 }
 
 impl Watch {
-    pub fn is_wanted(&self) -> bool {
-        lock(&self.asked_at).is_some_and(|at| at.elapsed() < WANTED_FOR)
-    }
-
     pub fn fault(&self) -> Option<String> {
         lock(&self.fault).clone()
     }
@@ -53,11 +49,10 @@ pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
 
 async fn locate(State(gateway): State<Arc<Gateway>>, headers: HeaderMap) -> (StatusCode, String) {
     if gateway.keys.as_ref().is_some_and(|keys| !keys.may_use_metastore(&headers)) {
-        let advice =
-            "this driver does not have the Cluster's key: mount the Secret <name>-client, and start it again";
-        return (StatusCode::FORBIDDEN, advice.into());
+        return (StatusCode::FORBIDDEN, NO_KEY.into());
     }
-    *lock(&gateway.metastore.asked_at) = Some(Instant::now());
+    gateway.metastore.wish.make();
+    gateway.attention.notify_waiters();
     answer(lock(&gateway.gate).notice.metastore.clone())
 }
 
@@ -74,7 +69,9 @@ fn answer(notice: Option<MetastoreNotice>) -> (StatusCode, String) {
 pub(crate) async fn keep_checking(gateway: Arc<Gateway>, servers: Vec<String>) {
     loop {
         let fault = unreachable(&servers).await;
-        *lock(&gateway.metastore.fault) = fault;
+        if std::mem::replace(&mut *lock(&gateway.metastore.fault), fault.clone()) != fault {
+            gateway.attention.notify_waiters();
+        }
         sleep(CHECK_PERIOD).await;
     }
 }

@@ -19,6 +19,8 @@ pub const KEY_FILTER: &str = "dev.tidepool.guard.KeyFilter";
 pub const STAGER_CLASS: &str = "dev.tidepool.guard.Stager";
 /// The one that runs a file of SQL.
 pub const SQL_CLASS: &str = "dev.tidepool.guard.SqlJob";
+/// The one that removes the shuffle files of ended applications.
+pub const SWEEPER_CLASS: &str = "dev.tidepool.guard.ShuffleSweeper";
 /// A submitter makes this file in the driver's work directory once it has copied everything there.
 pub const UPLOADED_FILE: &str = ".uploaded";
 /// The launcher makes this file in the work directory when the driver has ended, so that the agent ends too.
@@ -50,6 +52,8 @@ pub mod variable {
     pub const PYTHON_MAIN: &str = "TIDEPOOL_PYTHON_MAIN";
     /// The line with which a driver asks for its Python packages: their ID, and the key if there is one.
     pub const PACKAGES_REQUEST: &str = "TIDEPOOL_PACKAGES_REQUEST";
+    /// The interpreter, if it is not `python3`.
+    pub const PYTHON: &str = "PYSPARK_PYTHON";
     /// The token that Spark's Connect server demands.
     pub const CONNECT_TOKEN: &str = "SPARK_CONNECT_AUTHENTICATE_TOKEN";
 }
@@ -76,6 +80,8 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Packages {
     pub requirements: Vec<String>,
+    /// The requirements are those of Spark's Connect client, and the set is to have PySpark too.
+    pub is_connect_client: bool,
     pub uv: String,
     /// The interpreter that Spark's settings name, if they do.
     pub python: Option<String>,
@@ -120,6 +126,8 @@ pub struct Driver {
     /// The operator's settings, and the file that Spark reads, which has the image's `spark-defaults.conf` before them.
     pub mounted_settings: String,
     pub properties_file: String,
+    /// The arguments are for the image's Python, in place of `spark-submit`.
+    pub is_shared_job: bool,
     /// So many of the arguments are for a run of `spark-submit` that puts the job's files in place, before the driver's.
     pub stager_arguments: usize,
     /// The program, if it is a file that must be there when Spark starts.
@@ -130,7 +138,7 @@ pub struct Driver {
     pub awaits_upload: bool,
     /// The folder of the guard's `sitecustomize.py`, for a program in Python.
     pub python_hook_dir: Option<String>,
-    /// The folder into which the guard unpacks the job's Python packages.
+    /// The folder into which the guard unpacks the job's Python packages, or the one with a shared job's client.
     pub packages_dir: Option<String>,
     /// The digest of this file becomes [`variable::CONNECT_TOKEN`].
     pub token_file: Option<String>,

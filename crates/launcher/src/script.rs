@@ -152,6 +152,7 @@ fn run_driver(driver: &Driver) -> Vec<String> {
     ));
     lines.push("trap 'kill $!' TERM".into());
     lines.push(match driver.stager_arguments {
+        _ if driver.is_shared_job => format!(r#""${{{}:-python3}}" "$@" &"#, variable::PYTHON),
         0 => format!(r#"{SPARK_SUBMIT} "$@" &"#),
         count => {
             format!(r#"{SPARK_SUBMIT} "${{@:1:{count}}}" && exec {SPARK_SUBMIT} "${{@:{}}}" &"#, count + 1)

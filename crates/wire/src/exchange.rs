@@ -1,7 +1,8 @@
 //! What the operator and a gateway tell each other, once a period. An upgrade replaces no gateway, so each side must
 //! read every release of the other: fields are only added, and all have a default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,12 @@ use crate::runs::{Census, Health};
 use crate::usage::UsageInterval;
 
 pub const PATH: &str = "/v1/exchange";
+/// While the master sleeps, the operator only waits here. The gateway answers once somebody needs the operator.
+pub const WAIT_PATH: &str = "/v1/wait";
+/// It answers after this at the latest, since some networks drop a connection that is silent for five minutes.
+pub const LONGEST_WAIT: Duration = Duration::from_secs(240);
+/// The Connect server knows a shared job's sessions by a user's ID of this and the name of the job's pod.
+pub const JOB_USER_PREFIX: &str = "tidepool-job:";
 
 /// The notice that the operator sends. A new leader sends `null` until it has had a look.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,6 +38,12 @@ pub struct GatewayConfig {
     /// What a driver is told that asks for the Cluster's own metastore.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metastore: Option<MetastoreNotice>,
+    /// Whether a driver may register now. The operator says `false` here before it puts the master to sleep.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_master_awake: bool,
+    /// The pods of the shared jobs that run or are about to. `None` if the operator cannot be sure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_jobs: Option<BTreeSet<String>>,
     /// The first page.
     pub page: Vec<Section>,
     /// For the archive.
@@ -85,6 +98,11 @@ pub struct GatewayReport {
     /// A driver has asked for the Cluster's own metastore in the last few seconds.
     #[serde(rename = "wantsMetastore", skip_serializing_if = "std::ops::Not::not")]
     pub wants_metastore: bool,
+    /// The same for the master.
+    #[serde(rename = "wantsMaster", skip_serializing_if = "std::ops::Not::not")]
+    pub wants_master: bool,
+    #[serde(skip_serializing_if = "Callers::is_empty")]
+    pub callers: Callers,
     /// Why a metastore that runs elsewhere cannot be reached.
     #[serde(rename = "metastoreFault", skip_serializing_if = "Option::is_none")]
     pub metastore_fault: Option<String>,
@@ -94,6 +112,22 @@ pub struct GatewayReport {
     /// The same for the outcomes in its census.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kept_outcomes: Vec<Id>,
+}
+
+/// Who has a call to the Connect server in flight.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Callers {
+    /// The pods of shared jobs.
+    pub jobs: BTreeSet<String>,
+    /// How many other sessions.
+    pub others: u32,
+}
+
+impl Callers {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter, strum::IntoStaticStr)]

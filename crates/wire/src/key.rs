@@ -27,6 +27,8 @@ pub enum Purpose {
     Metastore,
     /// With this a driver fetches its Python packages.
     Packages,
+    /// With this a driver of the user's own wakes the master.
+    Wake,
 }
 
 /// A key cannot be worked out from this, so it may stand where anyone can read it.

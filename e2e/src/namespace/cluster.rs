@@ -132,6 +132,17 @@ impl Namespace {
         self.apply(volume).await.map(drop)
     }
 
+    /// Makes that volume, and a claim of it with this name.
+    pub async fn provide_claim(&self, name: &str) -> Result<()> {
+        self.provide_volume().await?;
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}},
+            "storageClassName": "", "volumeName": self.name,
+        });
+        let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec});
+        self.apply(claim).await.map(drop)
+    }
+
     fn clusters(&self) -> Api<DynamicObject> {
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("tidepool.dev", "v1alpha1", "Cluster"));
         Api::namespaced_with(self.client.clone(), &self.name, &kind)

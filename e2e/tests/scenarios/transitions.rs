@@ -73,6 +73,7 @@ fn edits(class: &str) -> Vec<(Value, Value)> {
         spec(json!({"suspend": true})),
         spec(json!({"drainTimeout": "1m"})),
         spec(json!({"master": {"memory": "2Gi"}})),
+        spec(json!({"master": {"sleepAfter": "9m"}})),
         storage("1Gi"),
         spec(json!({"master": {"defaultStorage": false}})),
         spec(json!({"master": {"podTemplate": template}})),

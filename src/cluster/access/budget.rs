@@ -36,7 +36,7 @@ pub fn protected<'a>(
         }
         other => matches!(other, Action::Create(_)),
     });
-    (labelled.count() + joining.count()) as u32 + u32::from(master != MasterPhase::Off)
+    (labelled.count() + joining.count()) as u32 + u32::from(master.runs())
 }
 
 pub(super) fn build(context: &BuildContext, _: Child) -> Built {

@@ -6,14 +6,14 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
 use serde_json::json;
-use tidepool_api::names::{self, BLOCK_MANAGER_PORT, DRIVER_PORT, PORT_RETRIES};
+use tidepool_api::names::{self, BLOCK_MANAGER_PORT, DRIVER_PORT, PORT_RETRIES, WAKE_PORT, WAKE_SUFFIX};
 use tidepool_api::spark_conf::{AUTHENTICATE, CORES_MAX, EXECUTOR_CORES, SparkConf, count, properties};
 use tidepool_wire::key::digest;
 
 use super::secrets;
 use crate::cluster::children::{Built, Child};
 use crate::cluster::desired::BuildContext;
-use crate::cluster::warehouse;
+use crate::cluster::{shared, shuffle, warehouse};
 use crate::pods::gateway::archive_address;
 use crate::pods::{guard, keys, redaction, strings};
 
@@ -23,8 +23,14 @@ const SPARKS_EXECUTOR_MIB: u32 = 1024;
 
 /// What the ConfigMap and the Secret both have.
 pub fn files(context: &BuildContext, settings: &SparkConf) -> BTreeMap<String, String> {
+    let mut settings = settings.clone();
+    // Our own drivers are admitted only once the master is awake.
+    if context.cluster.master.sleep_after.is_some() {
+        let url = format!("http://{}:{WAKE_PORT}/", context.cluster.service_host(WAKE_SUFFIX));
+        settings.insert("spark.tidepool.wake.gateway".into(), url);
+    }
     let mut files = strings([
-        ("spark-defaults.conf", &*properties(settings)),
+        ("spark-defaults.conf", &*properties(&settings)),
         ("spark-env.sh", include_str!("spark-env.sh")),
         (guard::PYTHON_HOOK_KEY, guard::PYTHON_HOOK),
     ]);
@@ -41,6 +47,9 @@ pub fn config_map(context: &BuildContext, child: Child) -> Built {
     let successor = lost.map(|keys| root_key.key_set(uid, &keys.rotation).digest);
     files.insert(keys::SUCCESSOR_KEY.into(), successor.unwrap_or_default());
     files.insert(keys::OPERATOR_DIGEST_KEY.into(), digest(root_key.operator_key(uid)));
+    if context.cluster.connect.is_some() {
+        files.extend(strings(shared::CLIENT_FILES));
+    }
     let mut jars = vec![(guard::JAR_KEY, guard::JAR), (keys::FILTER_JAR_KEY, keys::FILTER_JAR)];
     jars.extend(context.cluster.own_metastore().map(|_| (warehouse::JAR_KEY, warehouse::JAR)));
     let binary_data =
@@ -86,6 +95,7 @@ pub fn settings(context: &BuildContext, job: &SparkConf) -> SparkConf {
     ]);
     settings.insert(redaction::SETTING.into(), redaction::PATTERN.into());
     settings.extend(cluster.client_conf.clone());
+    shuffle::use_shared_path(cluster, &mut settings);
     settings.extend(job.clone());
     if context.image_and_auth.authenticates() {
         settings.insert(AUTHENTICATE.into(), "true".into());

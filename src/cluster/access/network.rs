@@ -11,7 +11,7 @@ use k8s_openapi::api::networking::v1::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tidepool_api::names::{
     self, AGENT_PORT, BLOCK_MANAGER_PORT, DRIVER_PORT, DRIVER_UI_PORT, MASTER_PORT, METASTORE_GATEWAY_PORT,
-    METASTORE_PORT, PORT_RETRIES, SHUFFLE_PORT, WORKER_UI_PORT,
+    METASTORE_PORT, PORT_RETRIES, SHUFFLE_PORT, WAKE_PORT, WORKER_UI_PORT,
 };
 use tidepool_api::valid::ValidCluster;
 use tidepool_client::pods::Role;
@@ -65,7 +65,8 @@ pub fn gateway(context: &BuildContext, child: Child) -> Built {
     let served = [CONNECT_PORT, GATEWAY_UI_PORT]
         .into_iter()
         .chain(context.cluster.history.as_ref().map(|_| ARCHIVE_PORT))
-        .chain(context.cluster.own_metastore().map(|_| METASTORE_GATEWAY_PORT));
+        .chain(context.cluster.own_metastore().map(|_| METASTORE_GATEWAY_PORT))
+        .chain(context.cluster.master.sleep_after.map(|_| WAKE_PORT));
     let rules = [
         allow(clients(context), Vec::from_iter(served.map(port))),
         allow(operator(context), [port(GATEWAY_PORT)]),

@@ -62,6 +62,9 @@ fn for_clients(context: &BuildContext, key: Option<&dyn Fn(Purpose) -> String>) 
     if let Some(key) = key.filter(|_| cluster.own_metastore().is_some()) {
         settings.insert("spark.tidepool.metastore.secret".into(), key(Purpose::Metastore));
     }
+    if let Some(key) = key.filter(|_| cluster.master.sleep_after.is_some()) {
+        settings.insert("spark.tidepool.wake.secret".into(), key(Purpose::Wake));
+    }
     let mut files = client::files(context, &settings);
     // With `envFrom` each key becomes a variable, and no container starts with bytes in one that are not text.
     files.insert(format!("{}.base64", guard::JAR_KEY), BASE64_STANDARD.encode(guard::JAR));

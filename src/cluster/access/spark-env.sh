@@ -23,23 +23,24 @@ tidepool_deploy_mode() {
     fi
     echo "$mode"
 }
+tidepool_guard=$SPARK_CONF_DIR/guard.jar
+if [[ -f $tidepool_guard.base64 ]]; then
+    tidepool_guard=$(mktemp -d)/guard.jar
+    base64 -d "$SPARK_CONF_DIR/guard.jar.base64" >"$tidepool_guard"
+fi
 if [[ $(tidepool_deploy_mode "$@") == cluster ]]; then
     PATH=${JAVA_HOME:+$JAVA_HOME/bin:}$PATH
+    if grep -qs '^spark.tidepool.wake.gateway' "$SPARK_CONF_DIR/spark-defaults.conf"; then
+        java -cp "$tidepool_guard" dev.tidepool.guard.MasterAlarm "$SPARK_CONF_DIR/spark-defaults.conf"
+    fi
     unset JAVA_HOME SPARK_LOCAL_DIRS SPARK_LOCAL_HOSTNAME SPARK_LOCAL_IP
     # A worker gives such a driver the secret as a variable, and drops the setting, without which Spark does not start.
     export _JAVA_OPTIONS="${_JAVA_OPTIONS:+$_JAVA_OPTIONS }-Dspark.authenticate.secret=in-the-environment"
     # Spark 4.3 would not pass that variable on.
     SPARK_SUBMIT_OPTS="-Dspark.standalone.submit.filterEnvironment=false ${SPARK_SUBMIT_OPTS:-}"
-else
-    # It fails a write to a path that the driver and the workers do not share, and closes the driver's pages.
-    tidepool_guard=$SPARK_CONF_DIR/guard.jar
-    if [[ -f $tidepool_guard.base64 ]]; then
-        tidepool_guard=$(mktemp -d)/guard.jar
-        base64 -d "$SPARK_CONF_DIR/guard.jar.base64" >"$tidepool_guard"
-    fi
-    if [[ -f $tidepool_guard ]]; then
-        SPARK_SUBMIT_OPTS="\"-javaagent:$tidepool_guard\" ${SPARK_SUBMIT_OPTS:-}"
-    fi
-    unset tidepool_guard
+elif [[ -f $tidepool_guard ]]; then
+    # It wakes the master, fails a write to a path that the driver and the workers do not share, and closes the driver's pages.
+    SPARK_SUBMIT_OPTS="\"-javaagent:$tidepool_guard\" ${SPARK_SUBMIT_OPTS:-}"
 fi
+unset tidepool_guard
 unset -f tidepool_deploy_mode

@@ -10,12 +10,13 @@
 mod pod;
 mod status;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tidepool_api::names::{self, CONNECT_SUFFIX};
-use tidepool_api::reason::{Cause, Reason};
+use tidepool_api::reason::{Cause, Explanation, Reason};
 use tidepool_api::valid::ValidCluster;
 use tidepool_client::pods::{End, PodView, Role};
 use tidepool_common::time::elapsed;
@@ -26,8 +27,8 @@ pub use self::pod::pod;
 use super::action::Action;
 use super::desired::Desired;
 use super::drivers::{DriverRequest, Drivers, update_ahead};
-use super::master;
 use super::state::ClusterState;
+use super::{master, shared};
 use crate::runtime::backoff::{Failure, RETRY};
 use crate::runtime::cache::Dependents;
 use crate::runtime::writer::Outcome;
@@ -45,6 +46,8 @@ pub struct Connect {
     /// Why the server that runs should go before its time, and since when.
     leaving: Option<(Cause, Timestamp)>,
     refused: Option<Failure>,
+    /// Why the last round found that no call would be served.
+    fault: Option<Explanation>,
 }
 
 fn find<'a>(desired: &Desired, cached: &'a Dependents) -> Option<&'a PodView> {
@@ -53,7 +56,7 @@ fn find<'a>(desired: &Desired, cached: &'a Dependents) -> Option<&'a PodView> {
     cached.pods.iter().map(Arc::as_ref).find(is_ours)
 }
 
-fn server<'a>(state: &ClusterState<'a>) -> Option<&'a PodView> {
+pub fn server<'a>(state: &ClusterState<'a>) -> Option<&'a PodView> {
     find(state.desired, &state.observed.kubernetes)
 }
 
@@ -65,15 +68,22 @@ pub fn is_up(state: &ClusterState) -> bool {
     server(state).is_some_and(|pod| end(pod).is_none() && !pod.deleting)
 }
 
+/// Whether a call or a shared job waits for a server.
+fn is_called(gateway: Option<&GatewayReport>, claims: &[(Arc<DriverRequest>, bool)]) -> bool {
+    gateway.is_some_and(|report| report.held > 0)
+        || claims.iter().any(|(claim, is_admitted)| claim.is_shared() && !is_admitted)
+}
+
 /// Its place in the drivers' line, with whether it has been admitted. Someone is waiting, so it goes first.
 pub fn claim(
     desired: &Desired,
     cached: &Dependents,
     gateway: Option<&GatewayReport>,
+    claims: &[(Arc<DriverRequest>, bool)],
 ) -> Option<(Arc<DriverRequest>, bool)> {
     let (pod, application) =
         (find(desired, cached), desired.cluster.connect.as_ref().map(|connect| connect.server.clone()));
-    let is_called = application.is_some() && gateway.is_some_and(|activity| activity.held > 0);
+    let is_called = application.is_some() && is_called(gateway, claims);
     let (name, has_pod) = (|| names::server(&desired.cluster.name), pod.is_some());
     let claim = || {
         (
@@ -107,6 +117,10 @@ impl Connect {
     fn idle_timeout(&self, state: &ClusterState, pod: &PodView) -> Option<Duration> {
         let idle_timeout = state.cluster().connect.as_ref().map_or(PAUSE, |connect| connect.idle_timeout);
         match self.leaving {
+            // A job's session must last while the job works by itself. A drain or a shutdown that is overdue needs no lull.
+            _ if !shared::running(state).is_empty() => None,
+            // It may have been started for a job that has yet to make its first call.
+            None if is_called(None, &state.observed.claims) => None,
             _ if self.overdue(state).is_some() => Some(PAUSE),
             _ if pod.is_ready() && may_have_work(state) => None,
             Some((Cause::Shutdown, _)) => Some(PAUSE),
@@ -128,7 +142,7 @@ impl Connect {
             Some(end) if self.leaving.is_some() || end.was_interrupted => true,
             Some(_) => {
                 !is_cooling_down(state, pod)
-                    && (pod.is_live_driver() || gateway.is_some_and(|report| report.held > 0))
+                    && (pod.is_live_driver() || is_called(gateway, &state.observed.claims))
             }
             None => {
                 gateway.is_some_and(|report| report.closed.as_ref() == Some(&pod.uid))
@@ -146,6 +160,35 @@ impl Connect {
             pod: pod.into(),
             resource_version: Some(pod.resource_version.clone()),
         })
+    }
+
+    /// By pod, why shared jobs must not join the line yet. One that joined before the server could take its room.
+    pub fn obstacles(&self, state: &ClusterState) -> BTreeMap<String, Explanation> {
+        let mut waiting = state
+            .observed
+            .claims
+            .iter()
+            .filter(|(claim, is_admitted)| claim.is_shared() && !is_admitted)
+            .peekable();
+        if waiting.peek().is_none() || state.cluster().connect.is_none() {
+            return BTreeMap::new();
+        }
+        let has_server = is_up(state) && server(state).is_some_and(|pod| pod.node.is_some());
+        let why = match &self.fault {
+            _ if has_server && self.overdue(state).is_none() => return BTreeMap::new(),
+            _ if has_server => Reason::Updating
+                .because("the Cluster's Connect server is replaced once the shared jobs that run have ended"),
+            Some(fault) => {
+                fault.reason.because(format!("it waits for the Cluster's Connect server: {}", fault.message))
+            }
+            None => Reason::Waking.because("it waits for the Cluster's Connect server to start"),
+        };
+        waiting.map(|(claim, _)| (claim.pod.clone(), why.clone())).collect()
+    }
+
+    /// Takes note of its condition, for the next round's shared jobs.
+    pub fn note(&mut self, condition: Option<&(bool, Explanation)>) {
+        self.fault = condition.filter(|(holds, _)| !holds).map(|(_, why)| why.clone());
     }
 
     pub fn learn(&mut self, outcome: &Outcome, now: Timestamp) {

@@ -6,8 +6,9 @@ use tidepool_client::pods::{ContainerState, PodView};
 use tidepool_launcher::failure::Kind as FailureKind;
 use tidepool_wire::exchange::GatewayConfig;
 
-use super::{Connect, end, is_cooling_down, server};
+use super::{Connect, end, is_called, is_cooling_down, server};
 use crate::cluster::drivers::Answer;
+use crate::cluster::shared;
 use crate::cluster::state::ClusterState;
 
 impl Connect {
@@ -20,9 +21,11 @@ impl Connect {
     ) -> Option<(bool, Explanation)> {
         let url = super::url(state.cluster())?;
         let (gateway, pod) = (state.observed.gateway.as_ref(), server(state).filter(|pod| !pod.deleting));
-        let is_called = gateway.is_some_and(|activity| activity.held > 0);
+        let is_called = is_called(gateway, &state.observed.claims);
         let waits = match (answer, pod.map(|pod| &pod.container)) {
-            (Some(Answer::Wait(why)), _) if why.reason != Reason::Queued => Some(why.clone()),
+            (Some(Answer::Wait(why)), _) if ![Reason::Queued, Reason::Waking].contains(&why.reason) => {
+                Some(why.clone())
+            }
             (_, Some(ContainerState::Stuck(why))) => {
                 Some(Reason::Unschedulable.because(format!("its server has no node: {why}")))
             }
@@ -71,6 +74,8 @@ impl Connect {
             server: pod.map(|pod| pod.uid.clone()),
             close_after_seconds: pod.and_then(|pod| self.idle_timeout(state, pod)).map(|time| time.as_secs()),
             session_timeout_seconds: connect.map(|connect| connect.idle_timeout.as_secs()),
+            shared_jobs: (connect.is_some() && state.fresh_until.is_some())
+                .then(|| shared::running(state).into_iter().map(String::from).collect()),
             refusal,
             delay,
             ..GatewayConfig::default()

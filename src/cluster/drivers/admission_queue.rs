@@ -29,6 +29,12 @@ pub struct DriverRequest {
     pub is_last_attempt: bool,
 }
 
+impl DriverRequest {
+    pub fn is_shared(&self) -> bool {
+        self.application.as_ref().is_some_and(|application| application.is_shared)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Wait(Explanation),

@@ -57,6 +57,16 @@ impl CommandLine {
         line
     }
 
+    /// The arguments of Python, which runs our client `module`.
+    pub fn for_shared_job(job: &ValidApplication, module: &str) -> Self {
+        let mut words = Vec::from(["-u", "-m", module].map(String::from));
+        words.extend(job.conf.iter().flat_map(|(key, value)| ["--conf".into(), format!("{key}={value}")]));
+        words.push(local_path(&job.main).unwrap_or(&job.main).into());
+        let mut line = Self::default();
+        line.extend(words.iter().chain(&job.arguments), job.secret.as_deref());
+        line
+    }
+
     fn extend<'a>(&mut self, words: impl Iterator<Item = &'a String>, secret: Option<&str>) {
         for word in words {
             let argument = secret_reference::for_kubelet(word, secret.is_some(), |key| {

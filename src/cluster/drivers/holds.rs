@@ -91,7 +91,7 @@ pub fn update_ahead(state: &ClusterState) -> Option<Explanation> {
         || (running.image != cluster.image_and_auth.image && cluster.image_update == ImageUpdate::WhenIdle);
     let master = &state.snapshot().filter(|_| must_wait)?.master;
     let can_go_ahead = master.drivers.is_empty()
-        && master.applications.len() <= state.drivers().count()
+        && master.applications.len() <= state.drivers().filter(|pod| !pod.is_shared_job()).count()
         && state.drivers().all(|pod| pod.role == Some(Role::Connect) || is_short(state, pod));
     can_go_ahead.then(|| {
         Reason::Updating.because("its cluster takes a new image or secret once the jobs that run have ended")

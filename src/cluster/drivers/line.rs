@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidepool_api::names;
 use tidepool_api::reason::{Explanation, Reason};
 use tidepool_client::pods::PodView;
 use tidepool_common::time::elapsed;
@@ -15,6 +16,7 @@ use super::ticket::{Claimant, Needs, SizedRequest};
 use super::{AdmissionBatch, DriverRequest, Drivers, Stranded, answers, applications, find, holds};
 use crate::cluster::state::ClusterState;
 use crate::spark::Snapshot;
+use crate::spark::application::Page;
 use crate::spark::master::{AppState, Application};
 
 /// A driver that has not asked for an executor by then may never.
@@ -41,12 +43,12 @@ impl Drivers {
     pub fn line_up(
         &mut self,
         state: &ClusterState,
-        unready: &BTreeMap<String, Explanation>,
+        unready: BTreeMap<String, Explanation>,
     ) -> &AdmissionBatch {
         let mut before = std::mem::take(&mut self.tickets);
         self.lineup = AdmissionBatch {
             obstacle: holds::reason_to_hold_back(state),
-            misfits: unready.clone(),
+            misfits: unready,
             ..AdmissionBatch::default()
         };
         let unbound = self.reserve(state, &mut before);
@@ -69,6 +71,12 @@ impl Drivers {
         let mut unbound = Unbound::default();
         // Each is probably some running driver's, whose executor would otherwise count twice.
         let mut strangers = strangers(state);
+        let server = names::server(&state.cluster().name);
+        // A server that waits asks for its own place, and a job that kept another would stand in its way.
+        let server_waits =
+            state.observed.claims.iter().any(|(claim, is_admitted)| claim.pod == server && !is_admitted);
+        self.lineup.server_has_place = server_waits
+            || applications.get(server.as_str()).is_some_and(|server| has_or_awaits_executor(state, server));
         for (claim, _) in state.observed.claims.iter().filter(|(_, is_admitted)| *is_admitted) {
             let Some(mut ticket) = SizedRequest::of(state, claim, before.remove(&claim.pod)) else {
                 continue;
@@ -85,7 +93,7 @@ impl Drivers {
                 Some(pod) if pod.node.is_some() => {
                     !ticket.is_served
                         && pod.accepted.is_none_or(|at| elapsed(at, state.now) < RESERVATION)
-                        && !(pod.is_running() && strangers.next().is_some())
+                        && !(pod.is_running() && !pod.is_shared_job() && strangers.next().is_some())
                 }
                 Some(pod) => self.ask_for_unbound(
                     state,
@@ -99,6 +107,7 @@ impl Drivers {
                     self.ask_for_unbound(state, claim, &ticket.needs, Duration::ZERO, &mut unbound)
                 }
             };
+            let reserves = reserves && self.lineup.takes_place(claim, &server);
             let executor = &ticket.needs.executor;
             match self.lineup.reserved.last_mut() {
                 _ if !reserves => {}
@@ -194,6 +203,7 @@ impl Drivers {
         unbound: &Unbound,
     ) {
         let lineup = &mut self.lineup;
+        let server = names::server(&state.cluster().name);
         let batch = if unbound.any_is_new { 0 } else { self.batch.max(1) };
         // The first that is not called, and how many are left with it.
         let mut next = None;
@@ -212,7 +222,8 @@ impl Drivers {
             } else if !is_batch_full && !unbound.shapes.contains(&needs.driver) {
                 lineup.groups.push(group(GroupName::Driver(claim.pod.clone()), needs.driver, Vec::new()));
                 lineup.candidates.push(claim.pod.clone());
-                lineup.wished.push(needs.executor);
+                let executors = lineup.takes_place(claim, &server).into();
+                lineup.wished.push(ExecutorRequest { executors, ..needs.executor });
             } else {
                 next.get_or_insert(needs);
                 behind += 1;
@@ -227,6 +238,21 @@ impl Drivers {
                 .then(|| GroupRequest { wanted, ..group(GroupName::DriverBacklog, driver, Vec::new()) });
         }
     }
+}
+
+impl AdmissionBatch {
+    /// Whether the claim needs a place for an executor. The Connect `server` and all shared jobs need one between them.
+    fn takes_place(&mut self, claim: &DriverRequest, server: &str) -> bool {
+        if claim.pod == server {
+            self.server_has_place = true;
+        }
+        !(claim.is_shared() && std::mem::replace(&mut self.server_has_place, true))
+    }
+}
+
+fn has_or_awaits_executor(state: &ClusterState, application: &Application) -> bool {
+    let page = state.snapshot().and_then(|snapshot| snapshot.applications.get(&application.id));
+    application.cores > 0 || page.is_some_and(Page::is_short)
 }
 
 fn free_places(state: &ClusterState, executor: &ExecutorRequest) -> u32 {

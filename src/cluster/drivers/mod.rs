@@ -30,9 +30,10 @@ use tidepool_scaling::autoscaler::packing::ExecutorRequest;
 pub use self::admission_queue::{
     AdmissionQueue, Answer, DriverContext, DriverRequest, HeldNode, Progress, STARTUP_WINDOW, ScheduledDemand,
 };
+pub use self::command_line::CommandLine;
 pub use self::holds::{need_master, outlast_cluster, update_ahead};
 use self::overtaking::Overtaking;
-pub use self::pod::{begin, executor, owner, pod};
+pub use self::pod::{begin, executor, frame, owner, pod};
 pub use self::running::suspects;
 use self::ticket::SizedRequest;
 use super::state::ClusterState;
@@ -66,6 +67,8 @@ pub struct AdmissionBatch {
     stranded: Vec<Stranded>,
     /// Some driver is short of room.
     pub is_pressing: bool,
+    /// The Connect server has an executor or a place for one, so a further shared job needs none.
+    server_has_place: bool,
     candidates: Vec<String>,
     /// The pods that may be made, and have not been seen.
     admitted: BTreeSet<String>,

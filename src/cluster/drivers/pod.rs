@@ -19,7 +19,7 @@ use super::staging::local_path;
 use crate::cluster::access::{CLIENT_CONFIG, client};
 use crate::cluster::desired::BuildContext;
 use crate::cluster::packages::{self, PackageSet};
-use crate::cluster::{history, labels, warehouse};
+use crate::cluster::{history, labels, shared, warehouse};
 use crate::pods::keys::{IN_THE_ENVIRONMENT, SECRET_SETTING};
 use crate::pods::{
     Jvm, KEPT_DIR, SparkPod, config_map_volume, empty_dir, guard, secret_volume, strings, variable,
@@ -46,9 +46,11 @@ fn settings(context: &BuildContext, application: &ValidApplication) -> SparkConf
     settings
 }
 
-/// One of its executors, as far as its settings say.
+/// One of its executors, as far as its settings say. A shared job has the Connect server's.
 pub fn executor(context: &BuildContext, application: &ValidApplication) -> ExecutorRequest {
-    let settings = settings(context, application);
+    let server =
+        context.cluster.connect.as_ref().filter(|_| application.is_shared).map(|connect| &*connect.server);
+    let settings = settings(context, server.unwrap_or(application));
     let devices = settings.iter().filter_map(|(key, amount)| {
         let name = key.strip_prefix("spark.executor.resource.")?.strip_suffix(".amount")?;
         Some((name.to_owned(), amount.trim().parse().ok()?))
@@ -84,10 +86,15 @@ pub fn pod(context: &BuildContext, application: &ValidApplication, attempt: u32)
     if application.is_profiled && context.cluster.history.is_none() {
         return Err(Invalid::new("spec.profile", "is kept in the archive: set spec.history on the Cluster"));
     }
-    check_executor_fits_cap(context, application)?;
     packages::check(context, application)?;
-    let name = driver_pod_name(&application.name, &application.uid, attempt);
-    let mut pod = begin(context, application, Role::Driver, name, &application.generation.to_string());
+    let mut pod = if application.is_shared {
+        shared::check(context)?;
+        shared::pod(context, application, attempt)
+    } else {
+        check_executor_fits_cap(context, application)?;
+        let name = driver_pod_name(&application.name, &application.uid, attempt);
+        begin(context, application, Role::Driver, name, &application.generation.to_string())
+    };
     pod.metadata.finalizers = Some(vec![names::OUTCOME_FINALIZER.into()]);
     pod.metadata.owner_references = Some(vec![owner(&application.name, &application.uid)]);
     pod.label(names::APPLICATION, &application.name);
@@ -132,8 +139,7 @@ pub fn begin(
     guard::load_in(&mut conf, role);
     let overhead = sizes::driver_overhead_mib(&conf, &application.main, heap);
 
-    let properties_file = format!("{WORK_DIR}/.tidepool-spark.conf");
-    let command_line = CommandLine::new(application, &mut conf, &properties_file);
+    let command_line = CommandLine::new(application, &mut conf, &properties_file());
     let jvm = Jvm {
         role,
         image: application.image.as_ref().unwrap_or(&context.image_and_auth.image),
@@ -144,9 +150,37 @@ pub fn begin(
         cpu: &cores,
         memory_mib: heap.saturating_add(overhead),
     };
+    let (mut pod, mut driver) = frame(context, application, name, jvm);
+    pod.spark.env.get_or_insert_default().extend(command_line.variables);
+    driver.stager_arguments = command_line.for_stager;
+    warehouse::give_key(context, &mut pod);
+    if let Some(packages) = PackageSet::of(cluster, context.image_and_auth, application) {
+        packages.give_to(context, &mut pod, &mut driver);
+    }
+    if application.is_profiled {
+        pod.set(variable(PROFILE_VARIABLE, "true"));
+    }
+    pod.plan.add_to_class_path(WORK_DIR);
+    context.speed_up(&mut pod, role);
+    pod.plan.driver = Some(driver);
+    pod
+}
+
+fn properties_file() -> String {
+    format!("{WORK_DIR}/.tidepool-spark.conf")
+}
+
+/// What a job's pod has with a JVM or without: its files, the guard, and its way to the archive. The caller completes
+/// the launcher's part, and puts it into the plan.
+pub fn frame(
+    context: &BuildContext,
+    application: &ValidApplication,
+    name: String,
+    jvm: Jvm,
+) -> (SparkPod, Driver) {
+    let cluster = context.cluster;
     let mut pod = SparkPod::new(cluster, context.config, context.image_and_auth, context.adaptation, jvm);
     (pod.metadata.name, pod.metadata.namespace) = (Some(name), Some(cluster.namespace.clone()));
-    pod.spark.env.get_or_insert_default().extend(command_line.variables);
     pod.label(names::CLIENT, &cluster.name);
     pod.annotate(names::QUEUE, &cluster.queue);
     pod.annotate(names::SAFE_TO_EVICT, "false");
@@ -157,28 +191,22 @@ pub fn begin(
         local_main: local_path(&application.main).map(String::from),
         awaits_upload: application.awaits_upload,
         mounted_settings: CONF_FILE.into(),
-        properties_file,
-        stager_arguments: command_line.for_stager,
+        properties_file: properties_file(),
         ..Default::default()
     };
-    pod.mount_guard(CLIENT_CONFIG.name(&cluster.name), &mut driver, application.is_python());
-    warehouse::give_key(context, &mut pod);
-    if let Some(packages) = PackageSet::of(cluster, context.image_and_auth, application) {
-        packages.give_to(context, &mut pod, &mut driver);
-    }
-    if application.is_profiled {
-        pod.set(variable(PROFILE_VARIABLE, "true"));
-    }
+    pod.mount_guard(
+        CLIENT_CONFIG.name(&cluster.name),
+        &mut driver,
+        application.is_python() || application.is_shared,
+    );
     if let Some(time) = &application.scheduled_time {
         pod.set(variable(SCHEDULED_TIME, time));
     }
     pod.mount(WORK_DIR, empty_dir("work"));
-    pod.plan.add_to_class_path(WORK_DIR);
     if cluster.history.is_some() {
         pod.ship(cluster, context.keys(), Some(&application.name));
         driver.kept_dir = Some(KEPT_DIR.into());
     }
-    context.speed_up(&mut pod, role);
     if let Some(name) = application.config_map.clone() {
         let mut volume = config_map_volume("tidepool-files", name, &[]);
         volume.config_map.get_or_insert_default().default_mode = Some(FILE_MODE);
@@ -191,8 +219,7 @@ pub fn begin(
         pod.mount_read_only(SECRET_FILES_DIR, volume);
         driver.files_dirs.push(SECRET_FILES_DIR.into());
     }
-    pod.plan.driver = Some(driver);
-    pod
+    (pod, driver)
 }
 
 pub fn owner(application: &str, uid: &str) -> OwnerReference {

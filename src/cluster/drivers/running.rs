@@ -10,6 +10,7 @@ use tidepool_client::pods::{PodView, StopCause};
 use tidepool_common::time::elapsed;
 
 use super::{DriverRequest, HeldNode, Progress, STARTUP_WINDOW};
+use crate::cluster::connect;
 use crate::cluster::demand::{PendingApp, Requested};
 use crate::cluster::planner::Obstacles;
 use crate::cluster::state::ClusterState;
@@ -36,8 +37,10 @@ pub fn suspects(
     let named: Vec<&str> =
         snapshot.work.values().filter_map(|work| work.settings.as_ref()?.pod.as_deref()).collect();
     let suspect = |pod: &Arc<PodView>| {
-        let driver =
-            pod.driver.as_ref().filter(|driver| driver.takes_room && !named.contains(&pod.name.as_str()))?;
+        let driver = pod
+            .driver
+            .as_ref()
+            .filter(|driver| driver.takes_room && !driver.is_shared && !named.contains(&pod.name.as_str()))?;
         Some(Suspect {
             uid: pod.uid.clone(),
             host: host(pod)?,
@@ -238,6 +241,9 @@ impl Survey<'_> {
             let is_long =
                 timers.master_absent_since.is_some_and(|since| elapsed(since, state.now) >= MASTER_ABSENCE);
             return is_long.then(|| self.obstacles.unready.as_ref().unwrap_or(why).of_cluster(&cluster.name));
+        }
+        if pod.is_shared_job() {
+            return self.obstacle(connect::server(state)?, timers);
         }
         let Some(application) = self.application(pod) else { return self.obstacle_without_ui(pod) };
         let is_starved = timers.starved_for(pod, state.now) >= Some(STARVED);

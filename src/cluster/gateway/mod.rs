@@ -6,11 +6,13 @@ pub mod page;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::Method;
 use tidepool_api::names::{CONNECT_SERVER_SUFFIX, CONNECT_SUFFIX, GATEWAY_SUFFIX, UI_SUFFIX};
 use tidepool_api::reason::{Cause, Explanation, Reason, WorkerState};
 use tidepool_client::pods::{ContainerState, PodView};
 use tidepool_common::time::elapsed;
 use tidepool_wire::exchange::{self, GatewayConfig, GatewayReport};
+use tidepool_wire::http;
 use tidepool_wire::ports::GATEWAY_PORT;
 
 pub use self::objects::{service, template};
@@ -18,6 +20,7 @@ use super::access::{CLIENT_CONFIG, GATEWAY_POLICY};
 use super::action::Action;
 use super::children::Child;
 use super::converge::ChildPlan;
+use super::facts::Facts;
 use super::state::ClusterState;
 use super::{connect, history};
 use crate::pods;
@@ -51,8 +54,24 @@ pub async fn exchange(gateway: Arc<dyn Host>, notice: Option<&GatewayConfig>) ->
         .ok()
 }
 
-fn pod<'a>(state: &ClusterState<'a>) -> Option<&'a PodView> {
-    STATEFUL_SET.pod(state.cluster(), &state.observed.kubernetes)
+/// Returns once the gateway has something for the operator to do, or may have. The call is held open meanwhile.
+pub async fn wait(gateway: Arc<dyn Host>) -> Result<(), http::Error> {
+    let timeout = exchange::LONGEST_WAIT + REPLY_TIMEOUT;
+    gateway
+        .connect(GATEWAY_PORT)
+        .fetch(Method::GET, exchange::WAIT_PATH, REPLY_LIMIT, timeout)
+        .await
+        .map(drop)
+}
+
+fn pod<'a>(facts: &Facts<'a>) -> Option<&'a PodView> {
+    STATEFUL_SET.pod(facts.cluster(), &facts.observed.kubernetes)
+}
+
+/// Whether it answers, and was made for the spec as it is now. One from before `sleepAfter` could wake no master.
+pub fn can_wake(facts: &Facts) -> bool {
+    let (Some(pod), Some(gateway)) = (pod(facts), &facts.cluster().gateway) else { return false };
+    facts.observed.gateway.is_some() && pod.revision.starts_with(&gateway.revision)
 }
 
 /// Whether it has a pod that asks for no key.

@@ -4,6 +4,7 @@
 pub mod claim;
 mod loss;
 mod objects;
+pub mod sleep;
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -56,9 +57,18 @@ const NEVER_STARTS: Duration = Duration::from_secs(60);
 pub enum MasterPhase {
     /// A suspended cluster has drained.
     Off,
+    /// The cluster is idle, and has only its gateway.
+    Asleep,
     /// It should run, but its `spark` container is not ready.
     Starting,
     Ready,
+}
+
+impl MasterPhase {
+    /// Whether there should be a pod.
+    pub fn runs(self) -> bool {
+        matches!(self, Self::Starting | Self::Ready)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +97,7 @@ pub fn intended(state: &ClusterState) -> MasterPlan {
             || drivers::outlast_cluster(state));
     let phase = match state.master {
         _ if state.cluster().stopping() && !needed => MasterPhase::Off,
+        _ if state.sleep.is_asleep() => MasterPhase::Asleep,
         Some(pod) if pod.is_ready() => MasterPhase::Ready,
         _ => MasterPhase::Starting,
     };
@@ -175,6 +186,7 @@ pub fn plan(
 ) {
     let wants_claim = state.cluster().master.storage.is_some();
     children.converge(SERVICE);
+    children.converge(sleep::SERVICE);
     if wants_claim {
         children.converge(CLAIM);
     }
@@ -257,6 +269,9 @@ pub fn is_due_to_move(state: &ClusterState, now: Timestamp) -> bool {
 
 pub fn unready(state: &ClusterState) -> Option<Explanation> {
     let starting = |why: &str| Some(Reason::MasterStarting.because(format!("the master's pod {why}")));
+    if state.sleep.explain().is_some() && state.desired.master_refusal.is_none() {
+        return None;
+    }
     match state.master {
         None => match &state.desired.master_refusal {
             Some(message) => {

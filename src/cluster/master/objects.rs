@@ -9,7 +9,7 @@ use kube::api::ObjectMeta;
 use serde_json::json;
 use tidepool_api::cluster::Storage;
 use tidepool_api::digest::digest;
-use tidepool_api::field::Invalid;
+use tidepool_api::field::{Invalid, mebibytes};
 use tidepool_api::names::{self, MASTER_PORT};
 use tidepool_api::valid::{Group, ValidCluster};
 use tidepool_client::pods::{MAX_DRIVERS, RECOVERY_LOCK, RECOVERY_VOLUME, Role};
@@ -76,6 +76,9 @@ pub fn template(context: &BuildContext) -> Result<PodTemplateSpec, Invalid> {
         pod.annotate(names::OPEN, "true");
     }
     context.speed_up(&mut pod, Role::Master);
+    if has_room_for_class_data(context) {
+        pod.keep_class_data_on(RECOVERY_VOLUME);
+    }
     pod.finish(&cluster.master.template, "spec.master.podTemplate")
 }
 
@@ -84,6 +87,12 @@ fn mounted_claim(context: &BuildContext) -> Option<Child> {
         return Some(CLAIM);
     }
     context.default_claim.is_some_and(|record| !record.is_given_up()).then_some(DEFAULT_CLAIM)
+}
+
+/// The archives take about 250 MB, and must never leave the recovery state without room.
+fn has_room_for_class_data(context: &BuildContext) -> bool {
+    let size = context.cluster.master.storage.as_ref().map_or(DEFAULT_CLAIM_SIZE, |storage| &storage.size);
+    mounted_claim(context).is_some() && mebibytes("", size, 1024).is_ok()
 }
 
 /// The master places drivers before executors, so they may have only half of the room, each counted at Spark's

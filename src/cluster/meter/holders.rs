@@ -37,18 +37,34 @@ fn of_driver(pod: &PodView) -> Account {
     Account { state: State::Held, application, user, labels: labels(pod), ..Account::default() }
 }
 
+/// The Connect server's executors go in equal fractions to those who have a call in flight. The fractions of
+/// callers that are no shared jobs stay with the server, as does the time in which nobody calls.
+fn of_callers(server: &PodView, look: &MeterInput) -> Vec<(Account, f64)> {
+    let is_caller = |pod: &PodView| look.callers.is_some_and(|callers| callers.jobs.contains(&pod.name));
+    let jobs: Vec<_> = look.pods.iter().filter(|pod| pod.is_shared_job() && is_caller(pod)).collect();
+    let others =
+        if jobs.is_empty() { 1.0 } else { look.callers.map_or(0.0, |callers| callers.others.into()) };
+    let each = 1.0 / (jobs.len() as f64 + others);
+    let mut accounts: Vec<_> = jobs.into_iter().map(|pod| (of_driver(pod), each)).collect();
+    if others > 0.0 {
+        accounts.push((of_driver(server), others * each));
+    }
+    accounts
+}
+
 impl<'a> Attribution<'a> {
     pub fn new(look: MeterInput<'a>) -> Self {
         let mut holders = Self { look, parts: None, is_unsettled: false };
         let Some(snapshot) = look.spark else { return holders };
         let (master, mut parts) = (&snapshot.master, BTreeMap::<_, Vec<_>>::new());
         let workers: BTreeMap<_, _> = master.workers.iter().map(|worker| (&worker.id, worker)).collect();
-        let mut place = |on: &String, account: Account, [cores, memory_mib, gpus]: [u32; 3]| {
-            let Some(worker @ Worker { host: Some(host), .. }) = workers.get(on) else { return };
-            let share = |part: u32, of: u32| f64::from(part) / f64::from(of.max(1));
-            let amounts = [share(cores, worker.cores), share(memory_mib, worker.memory_mib), gpus.into()];
-            parts.entry(*host).or_default().push((account, amounts));
-        };
+        let mut place =
+            |on: &String, account: Account, [cores, memory_mib, gpus]: [u32; 3], fraction: f64| {
+                let Some(worker @ Worker { host: Some(host), .. }) = workers.get(on) else { return };
+                let share = |part: u32, of: u32| f64::from(part) / f64::from(of.max(1));
+                let amounts = [share(cores, worker.cores), share(memory_mib, worker.memory_mib), gpus.into()];
+                parts.entry(*host).or_default().push((account, amounts.map(|amount| amount * fraction)));
+            };
         let stranger = |name: &str, user: &str| Account {
             state: State::Held,
             application: name.into(),
@@ -66,7 +82,7 @@ impl<'a> Attribution<'a> {
             .pods
             .iter()
             .map(AsRef::as_ref)
-            .filter(|pod: &&PodView| pod.is_live_driver() && pod.is_running());
+            .filter(|pod: &&PodView| pod.is_live_driver() && pod.is_running() && !pod.is_shared_job());
         let silent: Vec<_> = silent.filter(|pod| !named.contains(&pod.name)).collect();
         for Application { id, name, user, executor_memory_mib, age_millis, .. } in
             master.applications.iter().filter(|application| application.cores > 0)
@@ -81,16 +97,26 @@ impl<'a> Attribution<'a> {
                 _ => snapshot.driver(id, look.pods),
             };
             holders.is_unsettled |= is_new && silent.len() > 1;
-            let account = driver.map_or_else(|| stranger(name, user), of_driver);
+            let accounts = match driver {
+                Some(server) if server.role == Some(Role::Connect) => of_callers(server, &look),
+                _ => vec![(driver.map_or_else(|| stranger(name, user), of_driver), 1.0)],
+            };
             let gpus = master.devices(id).get("gpu").copied().unwrap_or(0);
             for executor in
                 snapshot.executors(id).iter().filter(|executor| executor.state == Executor::Granted)
             {
-                place(&executor.worker, account.clone(), [executor.cores, *executor_memory_mib, gpus]);
+                for (account, fraction) in &accounts {
+                    place(
+                        &executor.worker,
+                        account.clone(),
+                        [executor.cores, *executor_memory_mib, gpus],
+                        *fraction,
+                    );
+                }
             }
         }
         for driver in &master.drivers {
-            place(&driver.worker, stranger(&driver.id, ""), [driver.cores, driver.memory_mib, 0]);
+            place(&driver.worker, stranger(&driver.id, ""), [driver.cores, driver.memory_mib, 0], 1.0);
         }
         Self { parts: Some(parts), ..holders }
     }

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidepool_client::pods::{ContainerState, PodView, Role};
+use tidepool_wire::exchange::Callers;
 use tidepool_wire::usage::{self, Amounts, DemandSpan, SHEET_SECONDS, State, UsageInterval};
 
 use self::holders::Attribution;
@@ -32,6 +33,8 @@ pub struct MeterInput<'a> {
     pub pods: &'a [Arc<PodView>],
     pub spark: Option<&'a Snapshot>,
     pub pending_apps: &'a [PendingApp],
+    /// Those who share the Connect server's executors.
+    pub callers: Option<&'a Callers>,
     /// For a pod that names none.
     pub queue: &'a str,
     pub period: Duration,

@@ -27,6 +27,7 @@ fn worker(number: usize, life: &Range<i64>, now: i64) -> Option<Arc<PodView>> {
 fn look(pods: &[Arc<PodView>]) -> MeterInput<'_> {
     let period = Duration::from_secs(1);
     MeterInput {
+        callers: None,
         pods,
         spark: None,
         pending_apps: &[],

@@ -19,7 +19,7 @@ use tidepool_client::pods::{ContainerState, PodView, Role};
 use tidepool_common::backoff::Waits;
 use tidepool_common::time::elapsed;
 
-pub use self::pod::{PackageSet, check};
+pub use self::pod::{PackageSet, check, interpreter, key};
 use super::action::Action;
 use super::connect::refusal;
 use super::converge::ChildPlan;
@@ -31,6 +31,8 @@ use crate::runtime::writer::Outcome;
 const KEPT_FOR: Duration = Duration::from_hours(25);
 /// An installation that nothing waits for any more goes on this long, since a call to Connect may come again.
 const ABANDONED_AFTER: Duration = Duration::from_secs(120);
+/// A driver tries for this long to fetch its copy.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
 const MOST_UNUSED: usize = 8;
 const MOST_INSTALLING: usize = 4;
 /// How long the claims that need a set are told of its failure, before it is tried again for any that are left.
@@ -66,24 +68,16 @@ impl Packages {
         self.obstacles.clear();
         for (claim, is_admitted) in &state.observed.claims {
             let Some(application) = &claim.application else { continue };
-            let Some(set) = PackageSet::of(state.cluster(), &state.image_and_auth, application) else {
-                continue;
-            };
-            self.used_at.insert(set.id.clone(), state.now);
             // A driver has its own copy from its start. If it then needs none, a lost pod is not made again for it.
-            let mut drivers = state.drivers();
-            if claim.has_pod
-                && !drivers
-                    .any(|pod| pod.name == claim.pod && pod.started.is_none_or(|at| is_recent(at, state.now)))
-            {
-                continue;
-            }
-            self.note_failure(state, &set.id);
-            if let Some(why) = self.obstacle(state, &set).filter(|_| !is_admitted) {
-                self.obstacles.insert(claim.pod.clone(), why);
-            }
-            if self.needed.iter().all(|known| known.id != set.id) {
-                self.needed.push(set);
+            let may_fetch =
+                |pod: &PodView| pod.started.is_none_or(|at| elapsed(at, state.now) < FETCH_TIMEOUT);
+            let is_needed =
+                !claim.has_pod || state.drivers().any(|pod| pod.name == claim.pod && may_fetch(pod));
+            for set in PackageSet::all_of(state.cluster(), &state.image_and_auth, application) {
+                self.used_at.insert(set.id.clone(), state.now);
+                if is_needed {
+                    self.note_need(state, set, &claim.pod, *is_admitted);
+                }
             }
         }
         for pod in state.own_pods(Role::Packages) {
@@ -92,6 +86,19 @@ impl Packages {
         let is_needed = |id: &String| self.needed.iter().any(|set| set.id == *id);
         self.used_at.retain(|id, _| is_needed(id) || installer(state, id).is_some());
         self.failures.retain(|id, _| is_needed(id) || installer(state, id).is_some());
+    }
+
+    fn note_need(&mut self, state: &ClusterState, set: PackageSet, pod: &str, is_admitted: bool) {
+        self.note_failure(state, &set.id);
+        if let Some(why) = self.obstacle(state, &set).filter(|_| !is_admitted) {
+            // A failure of one of its sets says more than a wait for the other.
+            if why.reason == Reason::PackagesFailed || !self.obstacles.contains_key(pod) {
+                self.obstacles.insert(pod.into(), why);
+            }
+        }
+        if self.needed.iter().all(|known| known.id != set.id) {
+            self.needed.push(set);
+        }
     }
 
     fn note_failure(&mut self, state: &ClusterState, id: &str) {
@@ -181,6 +188,7 @@ impl Packages {
                 ContainerState::Ended(_) if is_needed => self.standing_failure(&pod.revision, now).is_none(),
                 _ if is_needed => false,
                 _ if state.cluster().stopping()
+                    || state.sleep.is_asleep()
                     || pod.image_and_auth.as_ref() != Some(&state.image_and_auth) =>
                 {
                     true
@@ -206,9 +214,4 @@ impl Packages {
             self.failures.insert(set.id.clone(), (None, failure));
         }
     }
-}
-
-/// Whether a driver that started then may still be fetching its copy.
-fn is_recent(started: Timestamp, now: Timestamp) -> bool {
-    elapsed(started, now) < Duration::from_secs(120)
 }

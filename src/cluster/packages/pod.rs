@@ -7,7 +7,6 @@ use tidepool_api::application::ValidApplication;
 use tidepool_api::digest::digest;
 use tidepool_api::field::Invalid;
 use tidepool_api::names::{PACKAGES_PORT, PACKAGES_SUFFIX};
-use tidepool_api::python::Requirements;
 use tidepool_api::spark_conf::SparkConf;
 use tidepool_api::template::Template;
 use tidepool_api::valid::{ImageAndAuth, ValidCluster};
@@ -29,12 +28,22 @@ const UV_DIR: &str = "/opt/tidepool/uv";
 const START_SECONDS: i32 = 3600;
 const PACKAGES_KEY: &str = "TIDEPOOL_PACKAGES_KEY";
 const FIELD: &str = "spec.python";
+/// What PySpark needs to call a Connect server. The official images have none of them.
+const CONNECT_CLIENT: [&str; 6] = [
+    "pandas>=2.2,<3",
+    "pyarrow>=18",
+    "grpcio>=1.76",
+    "grpcio-status>=1.76",
+    "googleapis-common-protos>=1.71",
+    "zstandard>=0.25",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PackageSet {
     /// A digest of the rest, of the image and the keys, and of the last `tidepool restart`.
     pub id: String,
-    requirements: Requirements,
+    requirements: Vec<String>,
+    is_connect_client: bool,
     python: Option<String>,
     /// The Cluster's, and the job's own variables for uv.
     template: Template,
@@ -47,14 +56,58 @@ impl PackageSet {
         if job.requirements.is_empty() && !takes_clusters {
             return None;
         }
-        let requirements = job.requirements.over(&cluster.requirements);
-        let python = [&job.conf, &cluster.client_conf]
-            .iter()
-            .find_map(|conf| conf.get("spark.pyspark.python"))
-            .cloned();
+        Some(Self::new(
+            cluster,
+            image_and_auth,
+            job,
+            job.requirements.over(&cluster.requirements).lines().into(),
+            false,
+        ))
+    }
+
+    /// What a shared job needs beside its own.
+    pub fn connect_client(
+        cluster: &ValidCluster,
+        image_and_auth: &ImageAndAuth,
+        job: &ValidApplication,
+    ) -> Self {
+        Self::new(cluster, image_and_auth, job, CONNECT_CLIENT.map(String::from).into(), true)
+    }
+
+    /// All that must be ready before the job's pod is made.
+    pub fn all_of(
+        cluster: &ValidCluster,
+        image_and_auth: &ImageAndAuth,
+        job: &ValidApplication,
+    ) -> Vec<Self> {
+        let is_client = job.is_shared && cluster.connect.is_some();
+        let client = is_client.then(|| Self::connect_client(cluster, image_and_auth, job));
+        Self::of(cluster, image_and_auth, job).into_iter().chain(client).collect()
+    }
+
+    fn new(
+        cluster: &ValidCluster,
+        image_and_auth: &ImageAndAuth,
+        job: &ValidApplication,
+        requirements: Vec<String>,
+        is_connect_client: bool,
+    ) -> Self {
+        let python = interpreter(cluster, job).cloned();
         let template = job.template.variables("UV_").over(&cluster.written_template.for_helper());
-        let id = digest(json!([requirements, python, template, image_and_auth, cluster.restart_token]));
-        Some(Self { id, requirements, python, template })
+        let id = digest(json!([
+            requirements,
+            is_connect_client,
+            python,
+            template,
+            image_and_auth,
+            cluster.restart_token
+        ]));
+        Self { id, requirements, is_connect_client, python, template }
+    }
+
+    /// The `HOST:PORT` of its pod.
+    pub fn server(&self, cluster: &ValidCluster) -> String {
+        format!("{}.{}:{PACKAGES_PORT}", self.id, cluster.service_host(PACKAGES_SUFFIX))
     }
 
     pub fn pod_name(&self, cluster: &ValidCluster) -> String {
@@ -63,11 +116,8 @@ impl PackageSet {
 
     /// The variables with the line that a driver sends, and that the pod expects.
     fn request(&self, context: &BuildContext) -> Vec<EnvVar> {
-        let Some(keys) = context.keys() else { return vec![variable(PACKAGES_REQUEST, &self.id)] };
-        vec![
-            key_variable(PACKAGES_KEY, context.cluster, keys, Purpose::Packages),
-            variable(PACKAGES_REQUEST, &format!("{} $({PACKAGES_KEY})", self.id)),
-        ]
+        let Some(key) = key(context) else { return vec![variable(PACKAGES_REQUEST, &self.id)] };
+        vec![key, variable(PACKAGES_REQUEST, &format!("{} $({PACKAGES_KEY})", self.id))]
     }
 
     pub fn pod(&self, context: &BuildContext) -> Result<Pod, Invalid> {
@@ -97,7 +147,8 @@ impl PackageSet {
         pod.mount(WORK_DIR, empty_dir("work"));
         pod.copy_from_our_image(context.config, "tidepool-uv", UV_DIR);
         pod.plan.packages = Some(Packages {
-            requirements: self.requirements.lines().into(),
+            requirements: self.requirements.clone(),
+            is_connect_client: self.is_connect_client,
             uv: format!("{UV_DIR}/uv"),
             python: self.python.clone(),
             work_dir: WORK_DIR.into(),
@@ -109,13 +160,28 @@ impl PackageSet {
 
     /// The guard fetches the set when the driver's JVM starts, and passes it on to the executors.
     pub fn give_to(&self, context: &BuildContext, pod: &mut SparkPod, driver: &mut Driver) {
-        let server = format!("{}.{}:{PACKAGES_PORT}", self.id, context.cluster.service_host(PACKAGES_SUFFIX));
         let folder = format!("{WORK_DIR}/.tidepool-packages");
-        pod.set(variable("TIDEPOOL_PACKAGES_SERVER", &server));
+        pod.set(variable("TIDEPOOL_PACKAGES_SERVER", &self.server(context.cluster)));
         pod.set(variable("TIDEPOOL_PACKAGES_DIR", &folder));
         pod.spark.env.get_or_insert_default().extend(self.request(context));
         driver.packages_dir = Some(folder);
     }
+}
+
+/// The variable with the key that a pod with packages asks for, unless the cluster is open.
+pub fn key(context: &BuildContext) -> Option<EnvVar> {
+    Some(key_variable(PACKAGES_KEY, context.cluster, context.keys()?, Purpose::Packages))
+}
+
+/// The one that Spark's settings name, if they do.
+pub fn interpreter<'a>(cluster: &'a ValidCluster, job: &'a ValidApplication) -> Option<&'a String> {
+    setting(cluster, job, "spark.pyspark.python")
+}
+
+/// The job's own, or else the Cluster's. A shared job has the Connect server's.
+fn setting<'a>(cluster: &'a ValidCluster, job: &'a ValidApplication, key: &str) -> Option<&'a String> {
+    let server = cluster.connect.as_ref().filter(|_| job.is_shared).map(|connect| &*connect.server);
+    server.unwrap_or(job).conf.get(key).or(cluster.client_conf.get(key))
 }
 
 /// Refuses a job whose packages could not reach it.
@@ -128,8 +194,7 @@ pub fn check(context: &BuildContext, job: &ValidApplication) -> Result<(), Inval
             "needs uv, from the operator's own image: start it with --agent-image, as the chart does";
         return Err(Invalid::new(FIELD, problem));
     }
-    let plugins = [&job.conf, &context.cluster.client_conf].iter().find_map(|conf| conf.get(guard::PLUGINS));
-    if plugins.is_some_and(|list| list.trim().is_empty()) {
+    if setting(context.cluster, job, guard::PLUGINS).is_some_and(|list| list.trim().is_empty()) {
         let problem = format!(
             "reaches the executors through the guard, which an empty {} turns off: remove that",
             guard::PLUGINS

@@ -5,7 +5,10 @@
 
 mod report;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
+use tidepool_api::reason::{Explanation, Reason};
 use tidepool_api::valid::ValidCluster;
 use tidepool_client::pods::Role;
 use tidepool_scaling::allocator::{Grant, Request};
@@ -19,9 +22,11 @@ use super::desired::Desired;
 use super::drivers::{self, Drivers};
 use super::facts::Facts;
 use super::history::{self, CensusTaker, HistoryServer};
+use super::master::sleep::Sleep;
 use super::observe::Observed;
 use super::packages::Packages;
 use super::rollouts::Rollouts;
+use super::shuffle::Sweeper;
 use super::state::ClusterState;
 use super::warehouse::Metastore;
 use super::workers::{self, Starts, WorkerTracker};
@@ -46,6 +51,10 @@ pub struct Planner {
     children: Children,
     secrets: access::secrets::Restorer,
     loss: master::Loss,
+    sleep: Sleep,
+    /// The last round wanted a worker, or had a master to replace or files to remove.
+    keeps_master: bool,
+    sweeper: Sweeper,
     default_claim: master::DefaultClaim,
     pod_writes: PodWrites,
 }
@@ -64,7 +73,9 @@ impl Planner {
         workers::mark_outdated(&mut workers, &desired.cluster, &image_and_auth);
         self.starts.observe(&workers, now);
         self.rollouts.observe(&facts, &workers, &self.starts);
+        self.sleep = self.sleep.next(&facts, &workers, self.keeps_master);
         let state = ClusterState {
+            sleep: self.sleep,
             facts,
             workers,
             image_and_auth,
@@ -77,6 +88,7 @@ impl Planner {
         self.connect.observe(&state);
         self.metastore.observe(&state);
         self.packages.observe(&state);
+        self.sweeper.observe(&state);
         self.pod_writes.begin_round();
         state
     }
@@ -97,10 +109,26 @@ impl Planner {
     pub fn request(&mut self, state: &ClusterState) -> Requested {
         let pending_apps = self.demand.pending_apps(state);
         self.starts.back_off_overdue(state, pending_apps.iter().flat_map(|pending| &pending.requests));
-        let lineup = self.drivers.line_up(state, self.packages.obstacles());
+        let lineup = self.drivers.line_up(state, self.unready_claims(state));
         let requested = self.demand.request(state, pending_apps, &self.starts, lineup);
         self.drivers.drop_unplaced(&requested.prospects);
+        self.keeps_master = state.cluster().master.sleep_after.is_some()
+            && (requested.request.groups.iter().any(|group| group.wanted > 0)
+                || master::is_outdated(state)
+                || self.sweeper.has_work(state));
         requested
+    }
+
+    /// By pod, why claims must not join the drivers' line yet. Of two reasons the later counts.
+    fn unready_claims(&self, state: &ClusterState) -> BTreeMap<String, Explanation> {
+        let mut unready = self.connect.obstacles(state);
+        if state.sleep.explain().is_some() {
+            let why = Reason::Waking.because("its Cluster's master has slept, and is starting");
+            let waiting = state.observed.claims.iter().filter(|(_, is_admitted)| !is_admitted);
+            unready.extend(waiting.map(|(claim, _)| (claim.pod.clone(), why.clone())));
+        }
+        unready.extend(self.packages.obstacles().clone());
+        unready
     }
 
     /// What the allocator is asked for: the workers that were `requested`, and then the drivers.
@@ -140,6 +168,7 @@ impl Planner {
             gateway::plan(state, &mut children);
             self.metastore.plan(state, &mut children, now);
             self.packages.plan(state, &mut children, now);
+            children.actions.extend(self.sweeper.plan(state, now));
             if children.missing(master::GUARDS).is_empty() {
                 actions.extend(new);
             }
@@ -188,6 +217,7 @@ impl Planner {
             Action::CreateServer(Role::History) => self.history_server.learn(outcome, now),
             Action::CreateServer(Role::Metastore) => self.metastore.learn(outcome, now),
             Action::InstallPackages(set) => self.packages.learn(set, outcome, now),
+            Action::Sweep(sweep) => self.sweeper.learn(sweep, outcome, now),
             Action::CreateServer(_) => self.connect.learn(outcome, now),
             Action::SaveProven(_) => self.rollouts.learn(outcome, now),
             Action::WriteSecrets => {}

@@ -80,9 +80,12 @@ impl Planner {
     ) -> ClusterStatus {
         let cluster = state.cluster();
         let Obstacles { unready, limit, shared } = obstacles;
+        let sleep = state.sleep.explain();
         let unobserved =
             state.observed.spark.as_ref().map_or_else(|why| Some(why.clone()), |spark| spark.doubt.clone());
-        let running = Reason::Running.because(validation::warning(state.desired).unwrap_or_default());
+        let unobserved = unobserved.filter(|_| sleep.is_none());
+        let running = sleep.as_ref().map_or(Reason::Running, |why| why.reason);
+        let running = running.because(validation::warning(state.desired).unwrap_or_default());
         let unrecoverable = self.default_claim.unrecoverable(state, &self.children, previous);
         let (is_closed, authentication) = access::condition(state);
 
@@ -106,7 +109,7 @@ impl Planner {
             suspended_at: state.stopping_since.filter(|_| cluster.suspend).map(Time),
             conditions: vec![
                 unless(ConditionType::Ready, unready, running),
-                unless(ConditionType::Observed, unobserved, Reason::Current.because("")),
+                unless(ConditionType::Observed, unobserved, sleep.unwrap_or(Reason::Current.because(""))),
                 when(ConditionType::Limited, limit, Reason::None.because("")),
                 when(
                     ConditionType::Progressing,
@@ -142,6 +145,7 @@ impl Planner {
             stopped.as_ref(),
             answers.get(names::server(&cluster.name).as_str()),
         );
+        self.connect.note(connect.as_ref());
         let gateway = gateway::condition(state, stopped.as_ref());
         let history = self.history_server.condition(state, stopped.as_ref());
         self.metastore.recall(state, previous);
@@ -161,6 +165,7 @@ impl Planner {
                 page,
                 history,
                 metastore: self.metastore.notice(state),
+                is_master_awake: master::sleep::admits_drivers(state),
                 census: self.census.take(state),
                 ..self.connect.notice(state, connect.as_ref().map(|(_, why)| why))
             })

@@ -1,6 +1,7 @@
 //! What a spec may say, but is almost surely a mistake.
 
 use tidepool_api::application::spark_mebibytes;
+use tidepool_api::cluster::Policy;
 use tidepool_api::quantity;
 use tidepool_api::spark_conf::{self, AUTHENTICATE, SparkConf};
 use tidepool_api::valid::ValidCluster;
@@ -62,6 +63,7 @@ pub fn warning(desired: &Desired) -> Option<String> {
         host_network_warning(cluster),
         exposed_secrets(cluster),
         overruled_authentication(cluster),
+        sleepless_master(desired),
     ];
     let all: Vec<_> = all.into_iter().flatten().collect();
     (!all.is_empty()).then(|| all.join(". "))
@@ -80,6 +82,18 @@ fn overruled_authentication(cluster: &ValidCluster) -> Option<String> {
     let theirs = cluster.client_conf.get(AUTHENTICATE).filter(|_| cluster.image_and_auth.authenticates())?;
     (!theirs.trim().eq_ignore_ascii_case("true"))
         .then(|| format!("spec.client.sparkConf[{AUTHENTICATE}] has no effect, since it follows spec.authentication: remove it"))
+}
+
+fn sleepless_master(desired: &Desired) -> Option<String> {
+    let ValidCluster { master, autoscaler, .. } = &desired.cluster;
+    master.sleep_after?;
+    let field = match autoscaler.policy {
+        _ if desired.spec_groups().iter().any(|group| group.min > 0) => "a worker group's min",
+        Policy::Demand if autoscaler.min_free_workers > 0 => "spec.autoscaler.minFreeWorkers",
+        Policy::Step if autoscaler.step.min_free_workers > 0 => "spec.autoscaler.step.minFreeWorkers",
+        _ => return None,
+    };
+    Some(format!("spec.master.sleepAfter has no effect, since {field} keeps a worker: set that to 0"))
 }
 
 fn too_large(desired: &Desired, (field, conf): (&str, &SparkConf)) -> Option<String> {

@@ -50,7 +50,9 @@ impl Shuffles {
             let Some(rest) = self.0.get(id) else { return false };
             let is_forgotten =
                 |host| snapshot.work.get(id).is_some_and(|work| work.forgotten.contains(&(executor, host)));
-            let is_wanted = !rest.bare_since.is_some_and(is_over);
+            let has_moved =
+                |host| snapshot.work.get(id).is_some_and(|work| work.moved.contains(&(executor, host)));
+            let is_wanted = !rest.bare_since.is_some_and(is_over) && !entry.host.is_some_and(has_moved);
             match entry.host.and_then(|host| snapshot.disks.get(&host)) {
                 _ if entry.state == WorkerStatus::Decommissioned && entry.host.is_some_and(is_forgotten) => {
                     false

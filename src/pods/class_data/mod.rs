@@ -61,6 +61,17 @@ impl SparkPod {
         self.set(server);
     }
 
+    /// Moves a master's archives to a folder on that volume of its pod's, where the next master finds them.
+    pub(crate) fn keep_class_data_on(&mut self, volume: &str) {
+        self.spec.volumes.iter_mut().for_each(|volumes| volumes.retain(|other| other.name != VOLUME));
+        let containers = self.spec.containers.iter_mut().chain([&mut self.spark]);
+        let mounts = containers.flat_map(|container| container.volume_mounts.iter_mut().flatten());
+        for mount in mounts.filter(|mount| mount.name == VOLUME) {
+            mount.name = volume.into();
+            mount.sub_path = Some("class-data".into());
+        }
+    }
+
     fn make_archives(&mut self) {
         self.mount(CLASS_DATA_DIR, empty_dir(VOLUME));
         self.add_file("practice.py", "tidepool.dev/practice", include_str!("practice.py"));

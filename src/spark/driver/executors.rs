@@ -64,6 +64,16 @@ pub fn forgotten(reply: &[u8]) -> Result<BTreeSet<Placed>, Unexpected> {
     Ok(forgotten.map(|(placed, ..)| placed).collect())
 }
 
+/// Reads `/allexecutors`: those that were told to hand their blocks on before they left. If one died meanwhile, Spark
+/// computes the rest again.
+pub fn decommissioned(reply: &[u8]) -> Result<BTreeSet<Placed>, Unexpected> {
+    let executors: Vec<Executor> = json(reply)?;
+    let was_told = |executor: &&Executor| {
+        executor.remove_reason.as_ref().is_some_and(|why| why.starts_with("Executor decommission"))
+    };
+    Ok(executors.iter().filter(was_told).filter_map(Executor::departed).collect())
+}
+
 /// The numbers of those `departed` executors that surely left nothing, whichever of them a number means.
 pub fn left_nothing(departed: &BTreeSet<Placed>, left_files: &BTreeMap<Placed, bool>) -> BTreeSet<u32> {
     let (clean, doubtful): (Vec<&Placed>, Vec<&Placed>) =

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tidepool_api::names::SERVER_SUFFIX;
 
-pub use self::executors::{Placed, departures, forgotten, left_nothing};
-pub use self::settings::{POD_SETTING, Settings};
+pub use self::executors::{Placed, decommissioned, departures, forgotten, left_nothing};
+pub use self::settings::{FALLBACK_PATH, PEER_DISK_LIMIT, POD_SETTING, Settings};
 pub use self::stages::Stages;
 use super::Unexpected;
 
@@ -30,6 +30,8 @@ pub struct Work {
     pub other_python: bool,
     /// Executors that have gone, and whose files the driver has forgotten along with their fenced worker.
     pub forgotten: BTreeSet<Placed>,
+    /// Executors that have gone, and first moved their shuffle files to a shared path.
+    pub moved: BTreeSet<Placed>,
     /// Executors that have gone, and left neither shuffle files nor cached blocks on disk.
     pub left_nothing: BTreeSet<u32>,
 }
@@ -41,6 +43,10 @@ fn json<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Unexpected> {
 }
 
 impl Work {
+    pub fn moves_shuffle_files(&self) -> bool {
+        self.settings.as_ref().is_some_and(|settings| settings.moves_shuffle_files)
+    }
+
     pub fn is_of_server(&self) -> bool {
         self.settings
             .as_ref()

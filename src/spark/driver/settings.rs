@@ -10,6 +10,10 @@ use crate::spark::Unexpected;
 
 /// The setting by which an Application's driver names its pod.
 pub const POD_SETTING: &str = "spark.tidepool.pod";
+/// The path to which an executor that leaves may move its shuffle files.
+pub const FALLBACK_PATH: &str = "spark.storage.decommission.fallbackStorage.path";
+/// How much of those another executor takes first.
+pub const PEER_DISK_LIMIT: &str = "spark.storage.decommission.shuffleBlocks.maxDiskSize";
 /// What a profile can ask for that is no device.
 const BUILT_IN: &[&str] = &["cores", "memory", "memoryOverhead", "offHeap", "pyspark.memory"];
 
@@ -31,6 +35,8 @@ pub struct Settings {
     pub profiles: BTreeMap<u32, Profile>,
     /// The pod that it says it runs in, if it is an Application's.
     pub pod: Option<String>,
+    /// An executor that leaves in good order moves all of its shuffle files off its worker.
+    pub moves_shuffle_files: bool,
 }
 
 /// What it leaves out is as in the default profile.
@@ -95,6 +101,15 @@ impl Settings {
         };
         Ok(Self {
             pod: text(POD_SETTING).map(|name| tidepool_common::text::printable(name, 253)),
+            moves_shuffle_files: text(FALLBACK_PATH).is_some()
+                && text(PEER_DISK_LIMIT) == Some("0")
+                && [
+                    "spark.decommission",
+                    "spark.storage.decommission",
+                    "spark.storage.decommission.shuffleBlocks",
+                ]
+                .iter()
+                .all(|part| text(&format!("{part}.enabled")) == Some("true")),
             size: ExecutorSize {
                 cores: number("spark.executor.cores"),
                 cores_per_task: number("spark.task.cpus").unwrap_or(1),

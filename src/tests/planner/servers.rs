@@ -278,7 +278,7 @@ fn a_connect_server_takes_a_place_in_line_while_it_runs_or_is_called() {
     ];
     for (case, edit, expected) in table {
         let Scene { world, observed, .. } = Scene::with_server(Role::Connect, *edit);
-        let claim = connect::claim(&world.desired, &observed.kubernetes, observed.gateway.as_ref());
+        let claim = connect::claim(&world.desired, &observed.kubernetes, observed.gateway.as_ref(), &[]);
         assert_eq!(claim.map(|(_, is_admitted)| is_admitted), *expected, "{case}");
     }
 }

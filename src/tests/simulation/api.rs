@@ -147,6 +147,9 @@ impl World {
         }
         if key.0 == "statefulsets" {
             let spec = &object["spec"];
+            if spec["replicas"] == 0 && key.1.ends_with("-master") {
+                self.check_sleep(c, object["metadata"]["ownerReferences"][0]["uid"].as_str());
+            }
             self.kube.templates.remove(&key.1);
             if spec["replicas"] == 1 {
                 self.kube.templates.insert(key.1.clone(), typed(spec["template"].clone()));
@@ -167,6 +170,9 @@ impl World {
         }
         let created = self.create_pod(pod);
         let view = self.kube.pods[&name].view.clone();
+        if view.role == Some(Role::Packages) {
+            return Ok(created);
+        }
         if view.driver.is_some() {
             self.note(
                 if view.role == Some(Role::Connect) { "server woken" } else { "driver created" },
@@ -225,6 +231,7 @@ impl World {
         }
         match view.role {
             _ if view.deleting => {}
+            Some(Role::Packages) => {}
             Some(Role::Driver) => self.check_driver_deletion(name),
             Some(Role::Connect | Role::Gateway) => self.check_door_deletion(name),
             _ => self.check_deletion(cluster_of(name), &view),

@@ -69,6 +69,9 @@ pub const MUST_HAPPEN: &[&str] = &[
     "server woken",
     "call answered",
     "server put to sleep",
+    "master put to sleep",
+    "driver wakes its master",
+    "shared job ends",
 ];
 
 /// The character of one seed. Each fault is absent from many seeds, so that it hides no other.
@@ -147,6 +150,7 @@ impl World {
     pub fn stir(&mut self) {
         let Temper { work, jobs, edits, drains, watch_faults, spark_faults, node_faults, calls, .. } =
             self.temper;
+        let [calls, jobs] = if self.is_lull() { [0.0; 2] } else { [calls, jobs] };
         let events: [(f32, Event); 8] = [
             (node_faults, Self::spoil_node),
             (calls, Self::call_connect),

@@ -17,11 +17,13 @@ use crate::runtime::clock::whole_seconds;
 pub struct Program {
     /// Spark's ID for its context, from when that is made until the process ends.
     pub application: Option<String>,
+    /// A shared job has this in its place: the UID of the Connect server's pod.
+    pub session: Option<String>,
     /// It needs executors until then.
-    works_until: u64,
+    pub works_until: u64,
     /// How long it goes on by itself once it has stopped its context.
-    afterwork: u64,
-    exits_at: Option<u64>,
+    pub afterwork: u64,
+    pub exits_at: Option<u64>,
     has_ui: bool,
     /// A person suspended its Application, so it does not count against `retries`.
     pub is_excused: bool,
@@ -50,6 +52,9 @@ impl World {
     /// It registers, waits for executors for as long as that takes, and then ends. Like Spark's, it waits for ever
     /// for a master that has forgotten it. Returns its exit code once it has one.
     fn run_program(&mut self, name: &str) -> Option<i32> {
+        if self.kube.pods[name].view.is_shared_job() {
+            return self.run_shared_job(name);
+        }
         let (c, now) = (cluster_of(name), self.now);
         let is_server = self.kube.pods[name].is(Role::Connect);
         let Some(id) = self.life(name).program.application.clone() else {
@@ -79,7 +84,7 @@ impl World {
         Some(self.exit(name, code))
     }
 
-    fn exit(&mut self, name: &str, code: i32) -> i32 {
+    pub fn exit(&mut self, name: &str, code: i32) -> i32 {
         self.note("driver exits", || format!("{name} {code}"));
         if code == 0 {
             self.history(name).succeeded = Some(name.into());

@@ -31,6 +31,7 @@ fn mistype(template: &mut Value, what: Option<&str>) {
 impl World {
     fn random_group(&mut self, name: &str) -> WorkerGroup {
         let (min, max) = (self.rng.u32(0..=1), self.rng.u32(1..=6));
+        let min = if self.kube.is_frugal { 0 } else { min };
         let spark = json!({"name": "spark", "resources": {"limits": {"nvidia.com/gpu": 1}}});
         let template = self.chance(0.3).then(|| json!({"spec": {"containers": [spark]}}));
         let group = json!({

@@ -20,6 +20,8 @@ pub struct Gateway {
     process: Option<Process>,
     /// A caller tries again and again, until a call of theirs is answered.
     is_awaited: bool,
+    /// A driver of someone's own asks for the master.
+    pub has_waiting_driver: bool,
 }
 
 struct Process {
@@ -30,6 +32,8 @@ struct Process {
     origin: Instant,
     gate: Gate,
     calls: Vec<Call>,
+    /// A driver has asked for the master since the last exchange.
+    wants_master: bool,
 }
 
 enum Call {
@@ -49,8 +53,36 @@ impl Process {
     }
 }
 
+impl Gateway {
+    /// Says whether the master is awake.
+    pub fn ask_for_master(&mut self) -> bool {
+        let Some(process) = &mut self.process else { return false };
+        process.wants_master = true;
+        process.gate.notice.is_master_awake
+    }
+
+    pub fn needs_operator(&self) -> bool {
+        self.process.as_ref().is_none_or(|process| process.wants_master || process.gate.activity.held > 0)
+    }
+
+    /// Whether a call would reach the server.
+    pub fn is_open(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.gate.activity.closed.is_none())
+    }
+
+    /// Whether a call would get an error, at once or after the client's retries.
+    pub fn refuses(&self) -> bool {
+        self.process.as_ref().is_none_or(|process| process.gate.notice.refusal.is_some())
+    }
+}
+
 impl World {
-    fn serving(&self, c: usize, role: Role) -> Option<&Pod> {
+    pub fn gateway_at(&self, ip: IpAddr) -> Option<usize> {
+        (0..self.sparks.len())
+            .find(|c| self.serving(*c, Role::Gateway).is_some_and(|pod| pod.life.ip == Some(ip)))
+    }
+
+    pub fn serving(&self, c: usize, role: Role) -> Option<&Pod> {
         self.kube.pods_of(c).find(|pod| pod.is(role) && pod.life.is_up())
     }
 
@@ -64,11 +96,11 @@ impl World {
 
     /// The gateway's reply, if one listens at this address.
     pub fn tell_gateway(&mut self, ip: IpAddr, notice: &str) -> Option<String> {
-        let is_there = |c: &usize| self.serving(*c, Role::Gateway).is_some_and(|pod| pod.life.ip == Some(ip));
-        let c = (0..self.sparks.len()).find(is_there)?;
+        let c = self.gateway_at(ip)?;
         let process = self.gateways[c].process.as_mut()?;
-        let activity =
+        let mut activity =
             process.gate.update(serde_json::from_str(notice).expect("a notice"), process.time(self.now));
+        activity.wants_master = std::mem::take(&mut process.wants_master);
         Some(serde_json::to_string(&activity).expect("JSON"))
     }
 
@@ -84,6 +116,7 @@ impl World {
                 origin,
                 gate: Gate::new(origin),
                 calls: Vec::new(),
+                wants_master: false,
             });
             self.relay(c, &mut process);
             let calls_again = self.gateways[c].is_awaited && process.calls.is_empty();
@@ -91,13 +124,12 @@ impl World {
             if calls_again {
                 self.call_connect(c);
             }
+            self.run_waiting_driver(c);
         }
     }
 
     fn relay(&mut self, c: usize, process: &mut Process) {
-        let server = self.serving(c, Role::Connect);
-        let server =
-            server.and_then(|pod| Some((pod.view.uid.clone(), pod.life.program.application.clone()?)));
+        let server = self.server_of(c);
         let has_executor =
             server.as_ref().is_some_and(|(_, id)| self.sparks[c].application(id).granted_cores() > 0);
         for call in std::mem::take(&mut process.calls) {
@@ -130,8 +162,10 @@ impl World {
                 None => process.gate.leave(process.time(self.now)),
             }
         }
-        let tasks = u32::from(process.calls.iter().any(|call| matches!(call, Call::Relayed { .. })));
-        let Some((_, id)) = server else { return };
+        let Some((uid, id)) = server else { return };
+        let has_query = process.calls.iter().any(|call| matches!(call, Call::Relayed { .. }))
+            || self.clients_of(c, &uid).any(|job| job.life.program.exits_at.is_none());
+        let tasks = u32::from(has_query);
         let asks = &mut self.sparks[c].application_mut(&id).asks;
         if (asks.tasks, asks.executor_limit) != (Some(tasks), Some(tasks)) {
             asks.tasks = Some(tasks);
@@ -149,11 +183,12 @@ impl World {
             |call: &Call| matches!(call, Call::Relayed { server, .. } if *server == pod.view.uid);
         let process =
             self.gateways[c].process.as_ref().filter(|process| process.started + NEW_GATE < self.now);
-        if !process.is_some_and(|process| process.calls.iter().any(is_in_flight)) {
+        let has_job = self.clients_of(c, &pod.view.uid).next().is_some();
+        if !process.is_some_and(|process| has_job || process.calls.iter().any(is_in_flight)) {
             return self.note("server put to sleep", || name.into());
         }
         if !self.may_be_ended(c, &pod.view) && !self.is_forgotten(pod) {
-            self.fail(format!("{LOST_WORK}: {name} was deleted under a call"));
+            self.fail(format!("{LOST_WORK}: {name} was deleted under a call or a shared job"));
         }
     }
 
@@ -166,6 +201,7 @@ impl World {
     pub fn unanswered_call(&self, c: usize) -> Option<String> {
         let gateway = &self.gateways[c];
         let notice = gateway.process.as_ref().map(|process| &process.gate.notice);
-        gateway.is_awaited.then(|| format!("a call is never answered, and the gateway is told {notice:?}"))
+        let is_awaited = gateway.is_awaited || (gateway.has_waiting_driver && self.is_serving(c));
+        is_awaited.then(|| format!("a call is never answered, and the gateway is told {notice:?}"))
     }
 }

@@ -115,6 +115,9 @@ impl World {
             "retries": self.rng.u32(0..3),
             "sparkConf": {"spark.executor.memory": "512m", "spark.executor.cores": "1"},
         });
+        let is_shared = self.kube.is_frugal && self.rng.bool();
+        let usual =
+            if is_shared { merged(usual, json!({"session": "Shared", "sparkConf": null})) } else { usual };
         let spec = merged(usual, kind);
         self.note("Application applied", || format!("{name} {spec}"));
         self.create_job(Application::new(name, typed(spec)));

@@ -83,6 +83,8 @@ pub struct Kube {
     pub nodes: BTreeMap<String, Node>,
     /// Whether every Cluster has Spark Connect.
     pub has_connect: bool,
+    /// Whether their masters sleep, and some of their jobs are shared.
+    pub is_frugal: bool,
     pub watches: Watches,
 }
 
@@ -91,8 +93,13 @@ fn text(object: &impl serde::Serialize) -> String {
 }
 
 impl Kube {
-    pub fn new(clusters: usize, has_connect: bool) -> Self {
-        Self { clusters: vec![None; clusters], has_connect, ..Self::default() }
+    pub fn new(clusters: usize, has_connect: bool, is_frugal: bool) -> Self {
+        Self {
+            clusters: vec![None; clusters],
+            has_connect: has_connect || is_frugal,
+            is_frugal,
+            ..Self::default()
+        }
     }
 
     /// A deleted Cluster goes once it has no finalizer.
@@ -102,6 +109,9 @@ impl Kube {
         let mut whole = json!(cluster);
         if self.has_connect {
             whole["spec"]["connect"] = json!({"enabled": true, "idleTimeout": "15s"});
+        }
+        if self.is_frugal {
+            whole["spec"]["master"]["sleepAfter"] = json!("15s");
         }
         let (name, object) = (format!("c{c}"), whole.to_string());
         self.clusters[c] =

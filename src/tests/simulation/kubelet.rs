@@ -197,6 +197,7 @@ impl World {
         let is_missing =
             pod.view.image_and_auth.as_ref().is_some_and(|image_and_auth| image_and_auth.image == "missing");
         let (is_driver, is_gateway) = (pod.is_driver(), pod.is(Role::Gateway));
+        let (is_master, is_packages) = (pod.is_master(), pod.is(Role::Packages));
         let (gpus, limits) = (pod.gpus, (pod.view.default_cores, pod.view.max_drivers));
         let mistyped = pod.object.annotations().get(MISTYPED).cloned();
         let is_late = pod.view.start_by.is_some_and(|by| self.time().as_second() > by.as_second());
@@ -232,7 +233,9 @@ impl World {
                 if is_worker {
                     self.life(name).worker =
                         Some(self.sparks[c].start_worker_with_gpus(&host, cores, memory_mb, gpus));
-                } else if !is_gateway {
+                } else if is_packages {
+                    self.report(name, "Running", json!({"running": {}}), true);
+                } else if is_master {
                     (self.sparks[c].default_cores, self.sparks[c].max_drivers) = limits;
                     self.sparks[c].start_master(recovers);
                     self.report(name, "Running", json!({"running": {}}), true);

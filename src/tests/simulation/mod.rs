@@ -28,6 +28,8 @@ mod ports;
 mod promises;
 mod run;
 mod service;
+mod shared;
+mod sleep;
 mod spark;
 mod watches;
 mod work;

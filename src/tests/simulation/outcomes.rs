@@ -310,7 +310,8 @@ impl World {
         if pod.life.stage == Stage::Unbound {
             return status.reason == "DriverPending";
         }
-        let Some(id) = &pod.life.program.application else { return false };
+        let servers = self.server_of(c).filter(|_| pod.view.is_shared_job()).map(|(_, id)| id);
+        let Some(id) = pod.life.program.application.as_ref().or(servers.as_ref()) else { return false };
         let app = self.sparks[c].application(id);
         if !app.known {
             // Without a UI, the operator may be unable to tell for sure.

@@ -16,6 +16,7 @@ use hyper::{Method, Request, Response};
 use jiff::Timestamp;
 use serde_json::json;
 use tidepool_api::names::{AGENT_PORT, DRIVER_UI_PORT};
+use tidepool_wire::exchange::WAIT_PATH;
 use tidepool_wire::http;
 use tidepool_wire::ports::MASTER_UI_PORT;
 
@@ -199,6 +200,12 @@ impl Connection for Socket {
 
     fn fetch<'a>(&'a mut self, method: Method, path: &'a str, _: usize, _: Duration) -> Reply<'a> {
         let Self(process, ip, port) = self;
+        if path == WAIT_PATH {
+            return Box::pin(async move {
+                while !process.exchange(|world| (world.has_news_at(*ip), Duration::from_millis(300))).await {}
+                Ok(Bytes::new())
+            });
+        }
         Box::pin(process.exchange(move |world| {
             let reply = match (*port, &method) {
                 (MASTER_UI_PORT, &Method::POST) => world.send_fence(*ip, path),

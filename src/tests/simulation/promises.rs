@@ -94,6 +94,12 @@ impl World {
         }
     }
 
+    /// Whether the operator may still be acting on a suspension that has been lifted.
+    pub fn was_stopping(&self, c: usize) -> bool {
+        let mut permits = self.permits.iter().filter(|permit| permit.over == Scope::Cluster(c));
+        permits.any(|permit| self.now < permit.until.saturating_add(NODES_LAG))
+    }
+
     pub fn may_be_ended(&self, c: usize, pod: &PodView) -> bool {
         let covering = || {
             self.permits.iter().filter(|permit| match &permit.over {
@@ -210,6 +216,10 @@ impl World {
             let workers = if index == 0 { free.clamp(group.min, group.max) } else { group.min };
             expected.extend((0..workers).map(|_| (Some(&group.name), &group.revision)));
         }
+        if self.kube.is_frugal && expected.len() == 1 {
+            return pods().next().map(|pod| format!("{} does not sleep", pod.view.name));
+        }
+        let pods = || pods().filter(|pod| !pod.is(Role::Packages));
         let mut found: Vec<_> = pods().map(|pod| (pod.view.group.as_ref(), &pod.view.revision)).collect();
         found.sort();
         expected.sort();

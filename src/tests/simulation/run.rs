@@ -49,7 +49,8 @@ impl Run {
     }
 
     pub async fn faults(&mut self) {
-        self.pass(FAULTS_LAST).await;
+        let lives = if self.world().kube.is_frugal { 2 } else { 1 };
+        self.pass(lives * FAULTS_LAST).await;
     }
 
     pub async fn whole_life(&mut self) {

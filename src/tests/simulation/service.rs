@@ -46,7 +46,7 @@ impl World {
         let (spark, cluster) = (&self.sparks[c], self.kube.clusters[c].as_ref()?);
         let status = cluster.status.as_ref().filter(|_| !cluster.spec.suspend)?;
         if spark.phase != Phase::Alive {
-            return Some("it has no master".into());
+            return (!self.is_asleep(c)).then(|| "it has no master".into());
         }
         let (mut scheduled, desired) = (spark.clone(), desired(cluster)?);
         scheduled.schedule();

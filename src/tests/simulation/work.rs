@@ -35,10 +35,10 @@ impl World {
     }
 
     pub fn work(&mut self, c: usize) {
-        let spark = &self.sparks[c];
-        if spark.phase != Phase::Alive {
+        if self.waits_for_master(c) || self.sparks[c].phase != Phase::Alive {
             return;
         }
+        let spark = &self.sparks[c];
         let live: Vec<_> = spark.applications.iter().filter(|app| app.is_live()).collect();
         let crowded = live.len() >= 3;
         let app = self.rng.choice(live);

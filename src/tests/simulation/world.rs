@@ -61,7 +61,7 @@ impl World {
         let mut world = Self {
             now: START,
             temper,
-            kube: Kube::new(clusters, temper.has_connect),
+            kube: Kube::new(clusters, temper.has_connect, seed % 8 == 7),
             gateways: (0..clusters).map(|_| Gateway::default()).collect(),
             jobs: Jobs::default(),
             sparks: vec![spark; clusters],

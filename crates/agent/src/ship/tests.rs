@@ -29,7 +29,16 @@ async fn archive() -> (tempfile::TempDir, Arc<Archive>, hyper::Uri) {
     let url = format!("http://{}/key?key=agent", listener.local_addr().unwrap());
     let [pages, token, agent, guest, history] =
         ["pages", "token", "agent", "guest", "history"].map(String::from);
-    let keys = Keys { pages, token, agent, guest, history, metastore: None, operator_digest: PathBuf::new() };
+    let keys = Keys {
+        pages,
+        token,
+        agent,
+        guest,
+        history,
+        metastore: None,
+        wake: None,
+        operator_digest: PathBuf::new(),
+    };
     tokio::spawn(Listener(listener).serve(archive::server::router(archive.clone(), Some(keys.into()))));
     (root, archive, url.parse().unwrap())
 }

@@ -8,6 +8,7 @@ mod definition;
 pub mod kubernetes_settings;
 pub mod secret_reference;
 pub mod settings;
+pub mod shared;
 mod sql;
 mod status;
 mod valid;
@@ -100,6 +101,10 @@ pub struct ApplicationSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "scalars::settings")]
     pub spark_conf: BTreeMap<String, Value>,
+    /// `Shared` runs a Python or SQL job as a client of the Cluster's Connect server, so it starts no JVM. The default
+    /// is `Own`: a driver and executors of its own.
+    #[serde(default, skip_serializing_if = "Session::is_own")]
+    pub session: Session,
     /// The driver's pod.
     #[serde(default)]
     pub driver: Driver,
@@ -166,6 +171,19 @@ impl Restart {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Session {
+    #[default]
+    Own,
+    Shared,
+}
+
+impl Session {
+    fn is_own(&self) -> bool {
+        *self == Self::Own
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Files {
@@ -186,7 +204,8 @@ pub struct Driver {
     #[schemars(range(min = 1, max = 1024))]
     pub cores: u32,
     /// Its heap. The pod requests `spark.driver.memoryOverhead` on top: by default a tenth, or for Python and R
-    /// 40%, and at least 384Mi. Spark's settings for that share and that least amount count too.
+    /// 40%, and at least 384Mi. Spark's settings for that share and that least amount count too. A shared job's pod
+    /// requests just this much.
     #[schemars(schema_with = "scalars::size")]
     pub memory: String,
     /// Defaults to the image that the cluster runs now. It needs the same version of Spark.

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 
 use super::settings::{JARS, PACKAGES, PY_FILES, Settings};
-use super::{Application, sql};
+use super::{Application, Session, shared, sql};
 use crate::field::{Invalid, mebibytes};
 use crate::labels::{self, Labels};
 use crate::names;
@@ -27,6 +27,8 @@ pub struct ValidApplication {
     pub secret: Option<String>,
     pub awaits_upload: bool,
     pub is_profiled: bool,
+    /// It is a client of the Connect server, and has no JVM.
+    pub is_shared: bool,
     pub user: String,
     pub pod_labels: Labels,
     /// With the lists of the spec, as Spark's own settings.
@@ -74,7 +76,7 @@ impl TryFrom<&Application> for ValidApplication {
             }
         }
         let template = Template::check("spec.driver.podTemplate", &spec.driver.pod_template)?;
-        Ok(Self {
+        let application = Self {
             name: object.name_any(),
             uid: object.uid().unwrap_or_default(),
             generation: object.metadata.generation.unwrap_or_default(),
@@ -87,6 +89,7 @@ impl TryFrom<&Application> for ValidApplication {
             secret,
             awaits_upload: object.annotations().contains_key(names::UPLOAD),
             is_profiled: spec.profile == Some(true),
+            is_shared: spec.session == Session::Shared,
             user: spec.user.clone(),
             pod_labels: labels::check(&spec.pod_labels)?,
             conf,
@@ -96,7 +99,11 @@ impl TryFrom<&Application> for ValidApplication {
             memory_mib: mebibytes("spec.driver.memory", &spec.driver.memory, 480)?,
             image: Some(spec.driver.image.clone()).filter(|image| !image.is_empty()).or(pod.image.clone()),
             template: Template::check("spec.sparkConf", &pod.template())?.over(&template),
-        })
+        };
+        if application.is_shared {
+            shared::check(spec, &application)?;
+        }
+        Ok(application)
     }
 }
 

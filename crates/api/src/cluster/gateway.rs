@@ -50,6 +50,7 @@ impl ValidGateway {
             && !cluster.ui
             && cluster.history.is_none()
             && cluster.warehouse.is_none()
+            && cluster.master.sleep_after.is_none()
         {
             return Ok(None);
         }
@@ -65,6 +66,9 @@ impl ValidGateway {
         let mut revision = digest(json!([secrets, cluster.ui, archive, template, cluster.restart_token]));
         if let Some(warehouse) = &cluster.warehouse {
             revision = digest(json!([revision, warehouse.gateway_settings()]));
+        }
+        if cluster.master.sleep_after.is_some() {
+            revision = digest(json!([revision, "wake"]));
         }
         Ok(Some(Self { template, revision }))
     }

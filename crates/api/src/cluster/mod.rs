@@ -3,14 +3,16 @@
 // Clippy takes two printer columns of the same type for a repeated attribute.
 #![allow(clippy::duplicated_attributes)]
 
+mod autoscaler;
 mod connect;
 mod gateway;
 mod history;
+mod master;
 mod speed_ups;
 mod warehouse;
+mod worker_group;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
@@ -21,11 +23,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::autoscaler::{Autoscaler, DEFAULT_WINDOW, Policy, StepSettings};
 pub use self::connect::{Connect, ValidConnect};
 pub use self::gateway::{Gateway, Login, Ui, ValidGateway};
 pub use self::history::{History, Place, ValidHistory};
+pub use self::master::Master;
 pub use self::speed_ups::SpeedUps;
 pub use self::warehouse::{Catalog, Database, OwnMetastore, Tables, ValidWarehouse, Warehouse};
+pub use self::worker_group::WorkerGroup;
 use super::labels::Labels;
 use super::python::Python;
 use super::spark_conf::AUTHENTICATE;
@@ -35,9 +40,6 @@ use super::{names, scalars};
 
 /// A StatefulSet's name may have 52 characters, and the master's ends in `-master`.
 pub const LONGEST_NAME: usize = 45;
-
-/// How long need must stay lower before workers go, unless the spec says otherwise.
-pub const DEFAULT_WINDOW: Duration = Duration::from_secs(30);
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -143,7 +145,7 @@ pub struct ClusterSpec {
     /// Keep the output and the event log of every run. It turns `ui` on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<Box<History>>,
-    /// The small pod that serves those three, and wakes the metastore.
+    /// The small pod that serves those three, and wakes the master and the metastore.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<Box<Gateway>>,
     /// What makes jobs answer sooner. All are on.
@@ -232,31 +234,6 @@ pub struct NameRef {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Master {
-    /// Memory requested for the master, of which 60% is heap.
-    #[schemars(schema_with = "scalars::size")]
-    pub memory: String,
-    /// A volume for recovery state, so that applications outlive the master's pod. No master starts without it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub storage: Option<Storage>,
-    /// Without `storage`, the master gets a 1Gi claim of the default storage class, where that works. Set this to
-    /// `false` for no claim.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub default_storage: Option<bool>,
-    /// A PodTemplateSpec, merged over ours. Lists merge by name, and our container is `spark`.
-    #[serde(skip_serializing_if = "Value::is_null")]
-    #[schemars(schema_with = "scalars::unchecked_object")]
-    pub pod_template: Value,
-}
-
-impl Default for Master {
-    fn default() -> Self {
-        Self { memory: "1Gi".into(), storage: None, default_storage: None, pod_template: Value::Null }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Storage {
     /// The size of the claim.
@@ -265,144 +242,6 @@ pub struct Storage {
     /// The claim's storage class. Defaults to the Kubernetes cluster's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub storage_class_name: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "self.max >= self.min",
-    "message": "max must not be below min",
-    "fieldPath": ".max",
-}]))]
-pub struct WorkerGroup {
-    /// Names the group in pod names and in the label `tidepool.dev/group`.
-    #[schemars(length(max = 32), pattern("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
-    pub name: String,
-    /// Workers kept even when nothing runs.
-    #[serde(default)]
-    #[schemars(range(max = 10000))]
-    pub min: u32,
-    /// The most workers. Fenced and terminating pods do not count, nor does one that tries an edit.
-    #[schemars(range(max = 10000))]
-    pub max: u32,
-    /// Cores that a worker offers to executors, and requests from Kubernetes.
-    #[serde(default = "default_cores")]
-    #[schemars(range(min = 1, max = 1024))]
-    pub cores: u32,
-    /// Memory that a worker offers to executors.
-    #[serde(default = "default_memory")]
-    #[schemars(schema_with = "scalars::size")]
-    pub memory: String,
-    /// Memory requested on top, for the daemon, off-heap use and Python. Defaults to a quarter of
-    /// `memory`, and at least 768Mi.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "scalars::size")]
-    pub memory_overhead: Option<String>,
-    /// A hugepage-backed memory pool for each worker, in whole units of the device plugin.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "scalars::size")]
-    pub mempool: Option<String>,
-    /// How long a worker may take to start, or wait for room on a node. Then its pod is withdrawn, the
-    /// group backs off, and the next group is tried.
-    #[serde(default = "default_start_timeout")]
-    #[schemars(schema_with = "scalars::duration")]
-    pub start_timeout: String,
-    /// A PodTemplateSpec, merged over ours. Lists merge by name, and our container is `spark`.
-    #[serde(default, skip_serializing_if = "Value::is_null")]
-    #[schemars(schema_with = "scalars::unchecked_object")]
-    pub pod_template: Value,
-}
-
-fn default_cores() -> u32 {
-    4
-}
-
-fn default_memory() -> String {
-    "8Gi".into()
-}
-
-fn default_start_timeout() -> String {
-    "5m".into()
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Autoscaler {
-    /// `Demand` follows what applications ask for. `Step` is SPYT's rule.
-    pub policy: Policy,
-    /// Keeps each group at the number of workers that it has, within `min` and `max`.
-    pub paused: bool,
-    /// How often the master is read.
-    #[schemars(schema_with = "scalars::duration")]
-    pub period: String,
-    /// Demand: how long need must stay lower before workers go.
-    #[schemars(schema_with = "scalars::duration")]
-    pub window: String,
-    /// Demand: idle workers always kept.
-    #[schemars(range(max = 10000))]
-    pub min_free_workers: u32,
-    /// How long shuffle files keep a worker once their application has no executors, or runs no jobs.
-    #[schemars(schema_with = "scalars::duration")]
-    pub shuffle_hold: String,
-    /// The settings of the Step policy.
-    pub step: StepSettings,
-}
-
-impl Default for Autoscaler {
-    fn default() -> Self {
-        Self {
-            policy: Policy::Demand,
-            paused: false,
-            period: "1s".into(),
-            window: format!("{}s", DEFAULT_WINDOW.as_secs()),
-            min_free_workers: 0,
-            shuffle_hold: "30m".into(),
-            step: StepSettings::default(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Policy {
-    Demand,
-    Step,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "self.maxFreeWorkers >= self.minFreeWorkers",
-    "message": "maxFreeWorkers must not be below minFreeWorkers",
-    "fieldPath": ".maxFreeWorkers",
-}]))]
-pub struct StepSettings {
-    /// How many periods a decrement waits after any change.
-    #[schemars(range(max = 10000))]
-    pub sliding_window_size: u32,
-    /// Grow while fewer workers than this are idle.
-    #[schemars(range(max = 10000))]
-    pub min_free_workers: u32,
-    /// Shrink while more workers than this are idle.
-    #[schemars(range(max = 10000))]
-    pub max_free_workers: u32,
-    /// Workers added in one step.
-    #[schemars(range(min = 1, max = 10000))]
-    pub slot_increment_step: u32,
-    /// Workers removed in one step.
-    #[schemars(range(min = 1, max = 10000))]
-    pub slot_decrement_step: u32,
-}
-
-impl Default for StepSettings {
-    fn default() -> Self {
-        Self {
-            sliding_window_size: 1,
-            min_free_workers: 1,
-            max_free_workers: 1,
-            slot_increment_step: 1,
-            slot_decrement_step: 1,
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 use tidepool_api::application::settings::{self, JARS, PACKAGES, PY_FILES};
 use tidepool_api::application::{
-    self, Application, ApplicationSpec, Driver, Restart, ValidApplication, spark_mebibytes,
+    self, Application, ApplicationSpec, Driver, Restart, Session, ValidApplication, spark_mebibytes,
 };
 use tidepool_api::field::duration;
 use tidepool_api::spark_conf::{CORES_MAX, EXECUTOR_CORES, SparkConf, items};
@@ -113,6 +113,7 @@ fn spec(args: &Args, mut conf: SparkConf) -> Result<ApplicationSpec> {
         jars: list(JARS),
         packages: list(PACKAGES),
         spark_conf: conf.into_iter().map(|(key, value)| (key, Value::String(value))).collect(),
+        session: if args.shared { Session::Shared } else { Session::Own },
         driver,
         retries: args.retries,
         restart: if args.spark.supervise { Restart::Always } else { Restart::Never },

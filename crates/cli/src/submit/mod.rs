@@ -49,6 +49,9 @@ pub struct Args {
     /// How long after its end the Application is deleted [default: 24h]
     #[arg(long, value_name = "TIME")]
     ttl: Option<String>,
+    /// Run it on the cluster's Connect server, so that it starts no JVM. For Python and SQL
+    #[arg(long)]
+    shared: bool,
     /// Sample it from start to end, for `tidepool profile NAME`
     #[arg(long)]
     profile: bool,

@@ -17,6 +17,8 @@ pub struct DriverView {
     /// Its Application's name, or that of its schedule, or a Connect server's own.
     pub application: String,
     pub user: String,
+    /// It is a client of the Connect server, so the master never lists it.
+    pub is_shared: bool,
     /// It has our finalizer.
     pub is_held: bool,
     /// Some container of it runs or may, if only a sidecar.
@@ -69,6 +71,7 @@ impl DriverView {
             ui_port: ui_port.unwrap_or(names::DRIVER_UI_PORT),
             application: application.cloned().unwrap_or_else(|| pod.name_any()),
             user: pod.annotations().get(names::USER).map(|user| printable(user, 100)).unwrap_or_default(),
+            is_shared: pod.annotations().contains_key(names::SHARED),
             is_held: pod.finalizers().iter().any(|finalizer| finalizer == names::OUTCOME_FINALIZER),
             takes_room: !is_over,
             is_stopping: spec.active_deadline_seconds == Some(1),

@@ -42,6 +42,8 @@ pub enum Role {
     Metastore,
     /// It installs one set of Python packages, and hands them out.
     Packages,
+    /// It removes the shuffle files of ended applications from a shared path.
+    Sweeper,
 }
 
 /// It has a piece of the Application's UID in it, so that a namesake's pods are not in the way.

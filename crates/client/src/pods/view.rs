@@ -217,6 +217,10 @@ impl PodView {
         self.driver.as_ref().is_some_and(|driver| driver.takes_room)
     }
 
+    pub fn is_shared_job(&self) -> bool {
+        self.driver.as_ref().is_some_and(|driver| driver.is_shared)
+    }
+
     /// Whether we ever saw the master list it.
     pub fn has_registered(&self) -> bool {
         self.state.is_some_and(|state| state > WorkerState::Starting)

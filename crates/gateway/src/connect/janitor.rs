@@ -51,6 +51,7 @@ impl Janitor {
     async fn carry_out(&self, chore: Chore) {
         let done = match &chore {
             Chore::Expire(session) => self.expire(session).await,
+            Chore::Release(session) => self.release(session).await,
             Chore::Interrupt { session, operation_id } => self.interrupt(session, operation_id).await,
         };
         if let Err(error) = done {
@@ -77,6 +78,14 @@ impl Janitor {
         }
         tracing::info!("ending the idle session {:?} of {:?}", session.id, session.user);
         self.call(Method::ReleaseSession, protocol::release_session(session)).await?.into_result()
+    }
+
+    /// It is tried again until the server has answered.
+    async fn release(&self, session: &SessionKey) -> Result<()> {
+        tracing::info!("ending the session of {:?}, which has ended", session.user);
+        let reply = self.call(Method::ReleaseSession, protocol::release_session(session)).await?;
+        lock(&self.door.gateway.sessions).note_release(session);
+        reply.into_result()
     }
 
     /// The query is interrupted and not released. A client that came back to a released query would run it again,

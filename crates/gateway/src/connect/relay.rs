@@ -215,6 +215,7 @@ impl<'a> Hold<'a> {
             )));
         }
         gate.activity.held += 1;
+        gateway.attention.notify_waiters();
         Ok(Self(gateway))
     }
 }

@@ -4,11 +4,14 @@
 //! without one. And it treats a client that has died like one that has paused in the middle of a result, so a shorter
 //! `detachedTimeout` would cut off the second. The gateway sees the calls and the connections, and so it decides.
 //!
+//! A shared job's sessions last exactly as long as its pod, of which the operator tells.
+//!
 //! A new gateway knows only the sessions that have called it. It ends no other, so forgetting loses no work.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use tidepool_wire::exchange::{Callers, JOB_USER_PREFIX};
 use tokio::time::Instant;
 
 /// How long a query waits for its client to come back on another connection. A client that cannot connect tries
@@ -17,6 +20,8 @@ const RECONNECT_TIMEOUT: Duration = Duration::from_secs(150);
 /// Beyond these limits nothing more is noted, which leaves a session to end with its server and a query to Spark.
 const MOST_SESSIONS: usize = 10_000;
 const MOST_QUERIES_OF_A_SESSION: usize = 1_000;
+/// With the longest IDs, these still fit the report.
+const MOST_JOBS_REPORTED: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConnectionId(pub u64);
@@ -26,6 +31,13 @@ pub struct ConnectionId(pub u64);
 pub struct SessionKey {
     pub user: String,
     pub id: String,
+}
+
+impl SessionKey {
+    /// The pod of the shared job that it belongs to.
+    fn job(&self) -> Option<&str> {
+        self.user.strip_prefix(JOB_USER_PREFIX)
+    }
 }
 
 /// What a call is about.
@@ -51,6 +63,8 @@ pub enum Effect {
 pub enum Chore {
     /// End this session, unless it has a streaming query.
     Expire(SessionKey),
+    /// End this session with all of its queries, since its job has ended.
+    Release(SessionKey),
     Interrupt {
         session: SessionKey,
         operation_id: String,
@@ -68,6 +82,9 @@ struct Session {
     is_due: bool,
     /// Whether its client has ended it.
     is_released: bool,
+    /// It was here at the last exchange, so the operator has seen its job's pod before its next notice.
+    predates_notice: bool,
+    has_outlived_job: bool,
     /// Its unfinished queries.
     queries: BTreeMap<String, Client>,
 }
@@ -93,6 +110,8 @@ impl Sessions {
             quiet_since: now,
             is_due: false,
             is_released: false,
+            predates_notice: false,
+            has_outlived_job: false,
             queries: BTreeMap::new(),
         });
         session.calls_in_flight += 1;
@@ -134,6 +153,35 @@ impl Sessions {
         }
     }
 
+    /// Is called at each exchange, with the pods of the shared jobs that run, if the operator is sure of them.
+    pub fn follow_jobs(&mut self, running: Option<&BTreeSet<String>>) {
+        for (key, session) in &mut self.0 {
+            let has_ended = key.job().zip(running).is_some_and(|(pod, running)| !running.contains(pod));
+            session.has_outlived_job |= has_ended && session.predates_notice;
+            session.predates_notice = true;
+        }
+    }
+
+    pub fn callers(&self) -> Callers {
+        let mut callers = Callers::default();
+        for (key, _) in self.0.iter().filter(|(_, session)| session.calls_in_flight > 0) {
+            match key.job() {
+                Some(pod) if callers.jobs.len() < MOST_JOBS_REPORTED => drop(callers.jobs.insert(pod.into())),
+                _ => callers.others += 1,
+            }
+        }
+        callers
+    }
+
+    /// Notes that the server has ended a session. A call to it may be in flight still, if its client was cut off.
+    pub fn note_release(&mut self, key: &SessionKey) {
+        let Some(session) = self.0.get_mut(key) else { return };
+        session.is_released = true;
+        if session.calls_in_flight == 0 {
+            self.0.remove(key);
+        }
+    }
+
     /// What has fallen due. A session that is not then removed falls due again after another `idle_timeout`.
     pub fn take_chores(&mut self, idle_timeout: Option<Duration>, now: Instant) -> Vec<Chore> {
         let is_abandoned =
@@ -144,7 +192,9 @@ impl Sessions {
                 chores.push(Chore::Interrupt { session: key.clone(), operation_id });
             }
             let is_quiet = idle_timeout.is_some_and(|timeout| now - session.quiet_since >= timeout);
-            if is_quiet && session.calls_in_flight == 0 {
+            if session.has_outlived_job && !session.is_released {
+                chores.push(Chore::Release(key.clone()));
+            } else if is_quiet && session.calls_in_flight == 0 && key.job().is_none() {
                 session.is_due = true;
                 session.quiet_since = now;
                 chores.push(Chore::Expire(key.clone()));
@@ -199,6 +249,25 @@ mod tests {
         assert!(!sessions.remove_if_due(&key()));
         assert_eq!(sessions.take_chores(TIMEOUT, at(221)), [Chore::Expire(key())]);
         assert!(sessions.remove_if_due(&key()) && sessions.is_empty());
+    }
+
+    #[test]
+    fn a_jobs_session_ends_with_its_pod_and_no_sooner() {
+        let key = SessionKey { user: format!("{JOB_USER_PREFIX}job-1"), id: "a".into() };
+        let (start, mut sessions) = (Instant::now(), Sessions::default());
+        sessions.enter(&Subject { session: key.clone(), effect: None }, ConnectionId(0), start);
+        assert_eq!(sessions.callers(), Callers { jobs: ["job-1".into()].into(), others: 0 });
+        sessions.leave(&key, start);
+        let mut chores_after = |running: Option<BTreeSet<String>>| {
+            sessions.follow_jobs(running.as_ref());
+            sessions.take_chores(TIMEOUT, start + Duration::from_hours(9))
+        };
+        assert_eq!(chores_after(Some([].into())), [], "this notice may be older than the pod");
+        assert_eq!(chores_after(Some(["job-1".into()].into())), []);
+        assert_eq!(chores_after(None), []);
+        assert_eq!(chores_after(Some([].into())), [Chore::Release(key.clone())]);
+        sessions.note_release(&key);
+        assert!(sessions.is_empty());
     }
 
     #[test]

@@ -100,6 +100,8 @@ async fn answer(State(ui): State<Arc<Ui>>, uri: Uri, headers: HeaderMap) -> impl
         }
     };
     lock(&ui.gateway.gate).count(outcome);
+    // This page may need the history server, and the next should be up to date.
+    ui.gateway.attention.notify_waiters();
     ([(X_CONTENT_TYPE_OPTIONS, "nosniff")], reply)
 }
 

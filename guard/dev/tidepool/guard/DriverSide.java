@@ -22,6 +22,7 @@ final class DriverSide implements DriverPlugin {
     public Map<String, String> init(SparkContext spark, PluginContext context) {
         FileServerGate.install(spark);
         SparkConf conf = context.conf();
+        MasterAlarm.ring(conf::get);
         try {
             LocalFileSystems.isDriverOfCluster = !spark.isLocal();
             if (!spark.isLocal()) {

@@ -1,17 +1,13 @@
 package dev.tidepool.guard;
 
+import dev.tidepool.guard.Gateway.Unavailable;
 import java.io.BufferedOutputStream;
-import java.io.ByteArrayOutputStream;
 import java.io.DataOutputStream;
 import java.io.File;
 import java.io.IOException;
-import java.io.InputStream;
-import java.net.HttpURLConnection;
 import java.net.InetAddress;
-import java.net.Proxy;
 import java.net.ServerSocket;
 import java.net.Socket;
-import java.net.URI;
 import java.nio.charset.StandardCharsets;
 import org.apache.spark.SparkConf;
 
@@ -27,7 +23,6 @@ final class MetastoreTunnel {
     /** `hive.metastore.uris` refers to this system property. */
     private static final String ADDRESS = "tidepool.metastore";
 
-    private static final long PAUSE_MILLIS = 250;
     /** It is below the ten minutes that Hive waits for a reply. */
     private static final long TIMEOUT_MILLIS = 300_000;
     /** Hive and Spark each try again several times, and those tries need not wait as well. */
@@ -85,7 +80,7 @@ final class MetastoreTunnel {
         String said = "";
         while (true) {
             try {
-                return admitted(askGateway());
+                return admitted(Gateway.ask(gateway, key));
             } catch (IOException notYet) {
                 String why = String.valueOf(notYet.getMessage());
                 if (System.currentTimeMillis() >= deadline) {
@@ -97,36 +92,7 @@ final class MetastoreTunnel {
                     said = why;
                 }
             }
-            Thread.sleep(PAUSE_MILLIS);
-        }
-    }
-
-    /** Returns the metastore's address. */
-    private String askGateway() throws IOException, Unavailable {
-        HttpURLConnection request = (HttpURLConnection) URI.create(gateway).toURL().openConnection(Proxy.NO_PROXY);
-        request.setConnectTimeout(Lines.TIMEOUT_MILLIS);
-        request.setReadTimeout(Lines.TIMEOUT_MILLIS);
-        request.setRequestProperty("x-tidepool-key", key);
-        int status;
-        ByteArrayOutputStream text = new ByteArrayOutputStream();
-        try {
-            status = request.getResponseCode();
-            try (InputStream body = status == HttpURLConnection.HTTP_OK ? request.getInputStream() : request.getErrorStream()) {
-                if (body != null) {
-                    Streams.transfer(body, text);
-                }
-            }
-        } catch (IOException error) {
-            throw new IOException("the Cluster's gateway does not answer (" + error + ")", error);
-        }
-        switch (status) {
-            case HttpURLConnection.HTTP_OK:
-                return text.toString("UTF-8");
-            case HttpURLConnection.HTTP_FORBIDDEN:
-            case HttpURLConnection.HTTP_CONFLICT:
-                throw new Unavailable(text.toString("UTF-8"));
-            default:
-                throw new IOException(text.toString("UTF-8"));
+            Thread.sleep(Gateway.PAUSE_MILLIS);
         }
     }
 
@@ -176,15 +142,6 @@ final class MetastoreTunnel {
             reply.write(message);
             reply.writeByte(0); // No further field follows.
             reply.flush();
-        }
-    }
-
-    /** Waiting would be of no use. */
-    private static final class Unavailable extends Exception {
-        private static final long serialVersionUID = 1;
-
-        Unavailable(String why) {
-            super(why);
         }
     }
 }

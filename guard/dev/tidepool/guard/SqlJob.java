@@ -5,10 +5,14 @@ import java.io.IOException;
 import java.io.PrintStream;
 import java.math.BigDecimal;
 import java.nio.charset.CharacterCodingException;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.util.Arrays;
+import java.util.Base64;
+import java.util.Collection;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -28,11 +32,13 @@ public final class SqlJob {
 
     public static void main(String[] arguments) throws IOException {
         Path file = Paths.get(arguments[0]);
-        List<SqlScript.Statement> statements = SqlScript.split(read(file));
-        if (statements.isEmpty()) {
-            throw new IllegalArgumentException(file + " has no statement");
+        Map<String, Object> parameters = new HashMap<>();
+        // The operator has checked their form.
+        for (String argument : Arrays.copyOfRange(arguments, 1, arguments.length)) {
+            String[] parts = argument.split("=", 2);
+            parameters.put(parts[0], parts[1]);
         }
-        Map<String, Object> parameters = parameters(Arrays.copyOfRange(arguments, 1, arguments.length), statements);
+        List<SqlScript.Statement> statements = statements(read(file), parameters.keySet());
         PrintStream output = new PrintStream(new BufferedOutputStream(System.out), false, "UTF-8");
         SparkSession spark = SparkSession.builder().getOrCreate();
         for (SqlScript.Statement statement : statements) {
@@ -49,6 +55,27 @@ public final class SqlJob {
         spark.stop();
     }
 
+    /**
+     * A shared job has no JVM, so it has the Connect server call this. The script is in base64, and spaces part the names
+     * of the parameters. The answer has a line for each statement: its line, its text in base64, and its markers. Or it
+     * is an exclamation mark, and what is wrong.
+     */
+    public static String outline(String script, String parameters) {
+        String text = new String(Base64.getDecoder().decode(script), StandardCharsets.UTF_8);
+        List<String> names = parameters.isEmpty() ? Collections.emptyList() : Arrays.asList(parameters.split(" "));
+        StringJoiner lines = new StringJoiner("\n");
+        try {
+            for (SqlScript.Statement statement : statements(text, names)) {
+                String encoded = Base64.getEncoder().encodeToString(statement.text.getBytes(StandardCharsets.UTF_8));
+                statement.markers.retainAll(names);
+                lines.add(statement.line + " " + encoded + " " + String.join(" ", statement.markers));
+            }
+        } catch (IllegalArgumentException error) {
+            return "!" + error.getMessage();
+        }
+        return lines.toString();
+    }
+
     private static String read(Path file) throws IOException {
         try {
             return String.join("\n", Files.readAllLines(file)).replaceFirst("^\uFEFF", "");
@@ -57,18 +84,18 @@ public final class SqlJob {
         }
     }
 
-    /** The operator has checked their form. An error never shows a value, which may be a secret. */
-    private static Map<String, Object> parameters(String[] arguments, List<SqlScript.Statement> statements) {
-        Map<String, Object> parameters = new HashMap<>();
-        for (String argument : arguments) {
-            String[] parts = argument.split("=", 2);
-            if (statements.stream().noneMatch(statement -> statement.markers.contains(parts[0]))) {
-                throw new IllegalArgumentException(
-                        "no statement has the parameter :" + parts[0] + ", outside quotes: check its spelling, or leave it out");
-            }
-            parameters.put(parts[0], parts[1]);
+    private static List<SqlScript.Statement> statements(String script, Collection<String> parameters) {
+        List<SqlScript.Statement> statements = SqlScript.split(script);
+        if (statements.isEmpty()) {
+            throw new IllegalArgumentException("the file has no statement");
         }
-        return parameters;
+        for (String name : parameters) {
+            if (statements.stream().noneMatch(statement -> statement.markers.contains(name))) {
+                throw new IllegalArgumentException(
+                        "no statement has the parameter :" + name + ", outside quotes: check its spelling, or leave it out");
+            }
+        }
+        return statements;
     }
 
     /** As in `spark-sql`, the whole result has to fit the driver's memory. */

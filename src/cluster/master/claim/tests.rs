@@ -158,6 +158,7 @@ impl World {
         let snapshot = self.is_up().then(|| Snapshot::new(self.now(), master));
         let pods = self.master.iter().cloned().map(Arc::new).collect();
         Observed {
+            was_asleep: false,
             clients: Default::default(),
             kubernetes: Dependents { pods, children: Arc::new(self.children.clone()) },
             spark: snapshot.ok_or(Reason::MasterDown.because("")),

@@ -145,6 +145,7 @@ impl Rig {
         let command = <Secrets as clap::Args>::augment_args(clap::Command::new("gateway"));
         let flags = command.get_matches_from(["gateway", "--token", token.path().to_str().unwrap()]);
         let options = Options {
+            wake_port: None,
             listen: address,
             server: Some(listener.local_addr().unwrap().to_string()),
             master: None,

@@ -80,7 +80,11 @@ fn submit(
     variables: &Variables,
     arguments: &[&str],
 ) -> Result<End> {
-    let program = process::spark_home().join("bin/spark-submit");
+    let program = if driver.is_shared_job {
+        process::python().into()
+    } else {
+        process::spark_home().join("bin/spark-submit")
+    };
     let mut job = Command::new(&program)
         .args(arguments)
         .current_dir(&driver.work_dir)

@@ -3,6 +3,7 @@
 
 mod agent;
 mod class_data;
+mod connect_client;
 mod daemon;
 mod driver;
 mod environment;

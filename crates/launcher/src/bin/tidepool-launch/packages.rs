@@ -16,6 +16,8 @@ use tidepool_launcher::download::TIMEOUT;
 use tidepool_launcher::failure::Failure;
 use tidepool_launcher::plan::{Packages, variable};
 
+use crate::{connect_client, process};
+
 /// Jobs get these from Spark's image, in its own version, whatever a package asks for.
 const FROM_THE_IMAGE: &str = "pyspark\npyspark-client\npy4j\n";
 const ARCHIVE: &str = "packages.tar";
@@ -45,10 +47,31 @@ pub fn install_and_serve(packages: &Packages) -> Result<u8> {
 
 fn install(packages: &Packages) -> Result<()> {
     let folder = Path::new(&packages.work_dir);
+    let site = folder.join("site");
+    fs::create_dir_all(&site)?;
+    let python = packages.python.clone().unwrap_or_else(process::python);
+    if packages.is_connect_client {
+        connect_client::copy_pyspark(&python, &site)?;
+    }
+    if !(packages.is_connect_client && connect_client::is_complete(&python, &site)) {
+        run_uv(packages, &python)?;
+    }
+    if packages.is_connect_client {
+        connect_client::prune(&site);
+    }
+    let packed =
+        Command::new("tar").args(["-c", "-f", ARCHIVE, "-C", "site", "."]).current_dir(folder).status();
+    ensure!(packed.context("the image has no tar")?.success(), "tar cannot pack them: is the disk full?");
+    for spent in ["site", "cache"] {
+        fs::remove_dir_all(folder.join(spent)).ok();
+    }
+    Ok(())
+}
+
+fn run_uv(packages: &Packages, python: &str) -> Result<()> {
+    let folder = Path::new(&packages.work_dir);
     fs::write(folder.join("requirements.txt"), packages.requirements.join("\n") + "\n")?;
     fs::write(folder.join("excluded.txt"), FROM_THE_IMAGE)?;
-    fs::create_dir_all(folder.join("site"))?;
-    let python = packages.python.clone().or(std::env::var("PYSPARK_PYTHON").ok());
     let mut uv = Command::new(&packages.uv)
         .args([
             "pip",
@@ -58,7 +81,7 @@ fn install(packages: &Packages) -> Result<()> {
             "--target=site",
         ])
         .args(["--cache-dir=cache", "--compile-bytecode", "--no-python-downloads", "--color=never"])
-        .arg(format!("--python={}", python.as_deref().unwrap_or("python3")))
+        .arg(format!("--python={python}"))
         .current_dir(folder)
         .stdin(Stdio::null())
         .stderr(Stdio::piped())
@@ -68,12 +91,6 @@ fn install(packages: &Packages) -> Result<()> {
     let status = uv.wait()?;
     if !status.success() {
         bail!(if reason.is_empty() { format!("uv ended with {status}") } else { reason });
-    }
-    let packed =
-        Command::new("tar").args(["-c", "-f", ARCHIVE, "-C", "site", "."]).current_dir(folder).status();
-    ensure!(packed.context("the image has no tar")?.success(), "tar cannot pack them: is the disk full?");
-    for spent in ["site", "cache"] {
-        fs::remove_dir_all(folder.join(spent)).ok();
     }
     Ok(())
 }

@@ -81,3 +81,8 @@ pub fn spawn_orphan(arguments: &[&str]) -> Result<()> {
 pub fn spark_home() -> PathBuf {
     std::env::var_os("SPARK_HOME").filter(|home| !home.is_empty()).unwrap_or("/opt/spark".into()).into()
 }
+
+/// The interpreter that Spark would choose, if no setting names one.
+pub fn python() -> String {
+    std::env::var(tidepool_launcher::plan::variable::PYTHON).unwrap_or("python3".into())
+}

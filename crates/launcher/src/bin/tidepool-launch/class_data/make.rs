@@ -8,6 +8,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
 use tidepool_launcher::plan::{CLASS_DATA_DIR, variable};
 
 use super::stand_in::read_jars;
@@ -21,8 +22,9 @@ const JOB_TIMEOUT: Duration = Duration::from_secs(1800);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn make_archives(practice_job: &str) -> Result<()> {
-    // The master's container has restarted, and its volume has kept them.
+    discard_if_stale(practice_job)?;
     if Archive::Job.path().exists() {
+        println!("Kept the class-data archives of an earlier master");
         return Ok(());
     }
     // The master comes first, for the processor and for memory.
@@ -40,6 +42,26 @@ pub fn make_archives(practice_job: &str) -> Result<()> {
         fs::remove_dir_all(workshop.folder)?;
     }
     Ok(())
+}
+
+/// The volume may have an earlier master's archives. An image can change under its name, and a JVM then refuses them.
+fn discard_if_stale(practice_job: &str) -> Result<()> {
+    let jars = read_jars();
+    let java = Path::new(&inherited("JAVA_HOME")).join("lib/modules");
+    let mut sources = Sha256::new_with_prefix(fs::read(practice_job)?);
+    for file in jars.names.iter().map(|name| Path::new(&jars.folder).join(name)).chain([java]) {
+        let seen = fs::metadata(&file).and_then(|metadata| Ok((metadata.len(), metadata.modified()?)));
+        sources.update(format!("{file:?} {:?}", seen.ok()));
+    }
+    let digest = format!("{:x}", sources.finalize());
+    let record = Path::new(CLASS_DATA_DIR).join("sources");
+    if fs::read_to_string(&record).is_ok_and(|earlier| earlier == digest) {
+        return Ok(());
+    }
+    for archive in [Archive::Worker, Archive::Job] {
+        fs::remove_file(archive.path()).ok();
+    }
+    Ok(fs::write(record, digest)?)
 }
 
 /// The folder in which the JVMs run, list the classes that they load, and write their log.

@@ -10,5 +10,11 @@ public class FileSystem {
 
     public static native List<?> getAllStatistics();
 
+    public native boolean exists(Path path) throws IOException;
+
+    public native FileStatus[] listStatus(Path path) throws IOException;
+
+    public native boolean delete(Path path, boolean recursive) throws IOException;
+
     public native void close() throws IOException;
 }

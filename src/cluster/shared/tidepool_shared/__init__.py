@@ -1,0 +1,1 @@
+"""Runs a job with `session: Shared` as a client of its Cluster's Connect server."""
