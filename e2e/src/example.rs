@@ -14,7 +14,8 @@ pub fn load(file: &str) -> Result<Vec<Value>> {
 }
 
 /// The Cluster in a file, cut down to two cores and a test's patience: up to three one-core workers
-/// in each group, which go three seconds after they are needed. It makes no class-data archives, which take minutes.
+/// in each group, which go three seconds after they are needed. It makes no class-data archives, which take minutes,
+/// and its master never sleeps.
 pub fn small_cluster(file: &str) -> Result<Value> {
     let mut cluster = load(file)?.into_iter().find(|each| each["kind"] == "Cluster").context("no Cluster")?;
     let shrink = |template: &mut Value| {
@@ -28,6 +29,9 @@ pub fn small_cluster(file: &str) -> Result<Value> {
         group["cores"] = json!(1);
         group["memory"] = json!("1Gi");
         shrink(&mut group["podTemplate"]);
+    }
+    if let Some(master) = spec.get_mut("master").and_then(Value::as_object_mut) {
+        master.remove("sleepAfter");
     }
     spec["speedUps"] = json!({"classData": false});
     spec["autoscaler"]["window"] = json!("3s");

@@ -5,6 +5,8 @@ metadata:
   name: etl
 spec:
   image: apache/spark:4.3.0
+  # Between jobs that are further apart than this, no JVM runs.
+  master: {sleepAfter: 30m}
   workerGroups:
     - name: default
       max: 20

@@ -11,3 +11,4 @@ spec:
     - name: default
       max: 20
   history: {}
+  master: {sleepAfter: 30m}

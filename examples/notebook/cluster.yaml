@@ -12,6 +12,8 @@ spec:
   master:
     # Sessions then survive the loss of the master's pod.
     storage: {size: 1Gi}
+    # Half an hour after the server has gone, only the gateway is left.
+    sleepAfter: 30m
   workerGroups:
     - name: default
       max: 10

@@ -9,6 +9,7 @@ spec:
   warehouse: {}
   python: {requirements: [pandas<3, pyarrow]}
   connect: {enabled: true}
+  master: {sleepAfter: 30m}
   workerGroups:
     - name: default
       max: 10

@@ -33,6 +33,9 @@ use crate::runtime::spark::Host;
 use crate::runtime::writer::{Outcome, Writer};
 use crate::spark::poller::Poller;
 
+/// A gateway answers at once for as long as it wants something that it does not get.
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+
 pub struct ClusterReconciler {
     context: Arc<Context>,
     key: ObjectKey,
@@ -101,9 +104,9 @@ async fn reconcile(round: &Round<'_>, memory: &mut Memory) -> Next {
 /// A gateway that cannot be waited at is asked once a `period`, as if the master were awake.
 fn wake_when_needed(gateway: Arc<dyn Host>, wake: Arc<Notify>, period: Duration) -> AbortOnDropHandle<()> {
     AbortOnDropHandle::new(tokio::spawn(async move {
-        if gateway::wait(gateway).await.is_err() {
-            tokio::time::sleep(period).await;
-        }
+        let began = Instant::now();
+        let pause = if gateway::wait(gateway).await.is_ok() { SHORTEST_REST } else { period };
+        tokio::time::sleep_until(began + pause).await;
         wake.notify_one();
     }))
 }

@@ -38,9 +38,9 @@ impl Wish {
 
     /// Whether it stands, for a report to the operator.
     pub fn report(&self) -> bool {
-        let mut wish = lock(&self.0);
-        let Some(asked) = wish.as_mut() else { return false };
-        !std::mem::replace(&mut asked.is_reported, true) || asked.at.elapsed() < WANTED_FOR
+        let stands = self.stands();
+        lock(&self.0).iter_mut().for_each(|asked| asked.is_reported = true);
+        stands
     }
 }
 

@@ -44,6 +44,8 @@ pub mod variable {
     pub const SECRET_PREFIX: &str = "TIDEPOOL_SECRET_";
     /// Where an image has the library that gives a user a name, if the loader would not find it.
     pub const NSS_WRAPPER: &str = "LIBNSS_WRAPPER_PATH";
+    /// It changes with each `tidepool restart`, after which a master makes its class-data archives anew.
+    pub const RESTART: &str = "TIDEPOOL_RESTART";
     /// The master's memory limit in MiB.
     pub const MEMORY_LIMIT: &str = "TIDEPOOL_MEMORY_LIMIT";
     /// The image's own `JAVA_HOME`, while that variable names the stand-in.

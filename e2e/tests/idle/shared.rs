@@ -51,7 +51,7 @@ pub async fn python_and_sql_jobs_run_apart(namespace: &Namespace) -> Result<()> 
         "{SESSION}import helper\nspark.range(4).createTempView('mine')\n\
          total = spark.table('mine').select(udf(helper.double, 'long')('id')).groupBy().sum().first()[0]\n\
          has_jvm = any(open(f'/proc/{{p}}/comm').read() == 'java\\n' for p in os.listdir('/proc') if p.isdigit())\n\
-         print(total, spark.conf.get('spark.sql.session.timeZone'), sys.argv[1:], has_jvm)"
+         print(total, spark.newSession().conf.get('spark.sql.session.timeZone'), sys.argv[1:], has_jvm)"
     );
     let files = [("job.py", job.as_str()), ("helper.py", "def double(n): return 2 * n")];
     let words = "--shared --py-files=helper.py --conf=spark.sql.session.timeZone=Asia/Tokyo job.py --conf x";

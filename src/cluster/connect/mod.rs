@@ -26,7 +26,7 @@ use tidepool_wire::ports::CONNECT_PORT;
 pub use self::pod::pod;
 use super::action::Action;
 use super::desired::Desired;
-use super::drivers::{DriverRequest, Drivers, update_ahead};
+use super::drivers::{DriverRequest, Drivers, is_short, update_ahead};
 use super::state::ClusterState;
 use super::{master, shared};
 use crate::runtime::backoff::{Failure, RETRY};
@@ -164,26 +164,31 @@ impl Connect {
 
     /// By pod, why shared jobs must not join the line yet. One that joined before the server could take its room.
     pub fn obstacles(&self, state: &ClusterState) -> BTreeMap<String, Explanation> {
-        let mut waiting = state
-            .observed
-            .claims
-            .iter()
-            .filter(|(claim, is_admitted)| claim.is_shared() && !is_admitted)
-            .peekable();
-        if waiting.peek().is_none() || state.cluster().connect.is_none() {
+        let claims = state.observed.claims.iter();
+        let waiting = Vec::from_iter(claims.filter(|(claim, is_admitted)| claim.is_shared() && !is_admitted));
+        if waiting.is_empty() || state.cluster().connect.is_none() {
             return BTreeMap::new();
         }
         let has_server = is_up(state) && server(state).is_some_and(|pod| pod.node.is_some());
         let why = match &self.fault {
-            _ if has_server && self.overdue(state).is_none() => return BTreeMap::new(),
-            _ if has_server => Reason::Updating
-                .because("the Cluster's Connect server is replaced once the shared jobs that run have ended"),
+            _ if has_server && !self.is_about_to_go(state) => return BTreeMap::new(),
+            _ if has_server => Reason::Updating.because(
+                "it waits for a new Connect server, which starts once the shared jobs and the calls that run have ended",
+            ),
             Some(fault) => {
                 fault.reason.because(format!("it waits for the Cluster's Connect server: {}", fault.message))
             }
             None => Reason::Waking.because("it waits for the Cluster's Connect server to start"),
         };
-        waiting.map(|(claim, _)| (claim.pod.clone(), why.clone())).collect()
+        waiting.into_iter().map(|(claim, _)| (claim.pod.clone(), why.clone())).collect()
+    }
+
+    /// A job that started now would miss an edit, or lose its server to a drain. But nothing is held back for a
+    /// job or a call that has shown itself to be long-lived.
+    fn is_about_to_go(&self, state: &ClusterState) -> bool {
+        let longest = state.cluster().drain_timeout + UPDATE_IDLE_TIME;
+        self.leaving.is_some_and(|(_, since)| elapsed(since, state.now) < longest)
+            && state.drivers().filter(|pod| pod.is_shared_job()).all(|pod| is_short(state, pod))
     }
 
     /// Takes note of its condition, for the next round's shared jobs.

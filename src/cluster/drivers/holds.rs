@@ -44,7 +44,7 @@ fn holding_master<'a>(state: &ClusterState<'a>) -> impl Iterator<Item = &'a PodV
 }
 
 /// A job that is older than `drainTimeout` has shown itself to be long-lived, so nothing is held back for its end.
-fn is_short(state: &ClusterState, pod: &PodView) -> bool {
+pub fn is_short(state: &ClusterState, pod: &PodView) -> bool {
     elapsed(pod.created, state.now) < state.cluster().drain_timeout
 }
 

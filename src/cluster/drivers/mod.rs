@@ -31,7 +31,7 @@ pub use self::admission_queue::{
     AdmissionQueue, Answer, DriverContext, DriverRequest, HeldNode, Progress, STARTUP_WINDOW, ScheduledDemand,
 };
 pub use self::command_line::CommandLine;
-pub use self::holds::{need_master, outlast_cluster, update_ahead};
+pub use self::holds::{is_short, need_master, outlast_cluster, update_ahead};
 use self::overtaking::Overtaking;
 pub use self::pod::{begin, executor, frame, owner, pod};
 pub use self::running::suspects;

@@ -28,6 +28,8 @@ pub const SERVICE: Child = Child { kind: Kind::Service, suffix: WAKE_SUFFIX, bui
 
 /// A master that takes longer than this to wake is reported like any other that does not start.
 const SLOWEST_WAKE: Duration = Duration::from_secs(120);
+/// A pod that is still there after this was not stopped, as when a policy refuses the write.
+const SLOWEST_STOP: Duration = Duration::from_secs(60);
 /// It wakes this long before a scheduled run whose workers are to start ahead.
 const SCHEDULE_LEAD: Duration = Duration::from_secs(60);
 
@@ -43,6 +45,7 @@ pub enum Sleep {
     /// Under this generation of the spec. An edit wakes it, so that a bad one shows at once.
     Asleep {
         generation: i64,
+        since: Timestamp,
     },
     Waking {
         since: Timestamp,
@@ -66,9 +69,10 @@ impl Sleep {
             && facts.is_quiet(workers)
             && master.is_some_and(PodView::is_ready)
             && gateway::can_wake(facts);
+        let asleep = Self::Asleep { generation: cluster.generation, since: facts.now };
         match self {
             Self::Unknown if facts.observed.was_asleep && master.is_none() => {
-                Self::Asleep { generation: cluster.generation }.next(facts, workers, is_kept)
+                asleep.next(facts, workers, is_kept)
             }
             Self::Unknown => BUSY.next(facts, workers, is_kept),
             Self::Awake { .. } | Self::Drowsy if !is_idle => BUSY,
@@ -77,12 +81,15 @@ impl Sleep {
                 let is_due = cluster.master.sleep_after.is_some_and(|time| elapsed(since, facts.now) >= time);
                 if is_due { Self::Drowsy } else { Self::Awake { idle_since: Some(since) } }
             }
-            Self::Drowsy => Self::Asleep { generation: cluster.generation },
+            Self::Drowsy => asleep,
             // The write that stops it has yet to land, and a driver has come without asking.
             Self::Asleep { .. } if master.is_some() && has_applications(facts) => BUSY,
+            Self::Asleep { since, .. } if master.is_some() && elapsed(since, facts.now) >= SLOWEST_STOP => {
+                BUSY
+            }
             // Kubernetes may be deleting this pod already, so no driver must be given it.
             Self::Asleep { .. } if master.is_some() => self,
-            Self::Asleep { generation } if is_needed || generation != cluster.generation => {
+            Self::Asleep { generation, .. } if is_needed || generation != cluster.generation => {
                 Self::Waking { since: facts.now }
             }
             Self::Asleep { .. } => self,

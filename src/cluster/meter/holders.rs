@@ -182,3 +182,35 @@ impl<'a> Attribution<'a> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+    use tidepool_testkit::typed;
+    use tidepool_wire::exchange::Callers;
+
+    use super::*;
+    use crate::cluster::meter::tests::look;
+
+    #[test]
+    fn the_servers_executors_are_shared_among_those_who_call_it() {
+        let pod = |name: &str| {
+            let metadata = json!({"name": name, "annotations": {names::ATTEMPT: "1", names::SHARED: "true"}});
+            Arc::new(PodView::from(&typed(json!({"metadata": metadata, "spec": {"containers": []}}))))
+        };
+        let (server, pods) = (pod("server"), [pod("a"), pod("b")]);
+        for (jobs, others, expected) in [
+            (&[][..], 0, &[("server", 1.0)][..]),
+            (&["a"], 0, &[("a", 1.0)]),
+            (&["a", "b"], 2, &[("a", 0.25), ("b", 0.25), ("server", 0.5)]),
+            (&["gone"], 0, &[("server", 1.0)]),
+        ] {
+            let callers = Callers { jobs: jobs.iter().map(|job| job.to_string()).collect(), others };
+            let accounts = of_callers(&server, &MeterInput { callers: Some(&callers), ..look(&pods) });
+            let shares = accounts.iter().map(|(account, fraction)| (account.application.as_str(), *fraction));
+            assert_eq!(Vec::from_iter(shares), expected);
+        }
+    }
+}

@@ -24,7 +24,7 @@ fn worker(number: usize, life: &Range<i64>, now: i64) -> Option<Arc<PodView>> {
     (life.start..life.end + 10).contains(&now).then(|| Arc::new(PodView::from(&typed(pod))))
 }
 
-fn look(pods: &[Arc<PodView>]) -> MeterInput<'_> {
+pub fn look(pods: &[Arc<PodView>]) -> MeterInput<'_> {
     let period = Duration::from_secs(1);
     MeterInput {
         callers: None,

@@ -186,7 +186,8 @@ fn setting<'a>(cluster: &'a ValidCluster, job: &'a ValidApplication, key: &str) 
 
 /// Refuses a job whose packages could not reach it.
 pub fn check(context: &BuildContext, job: &ValidApplication) -> Result<(), Invalid> {
-    if PackageSet::of(context.cluster, context.image_and_auth, job).is_none() {
+    let sets = PackageSet::all_of(context.cluster, context.image_and_auth, job);
+    if sets.is_empty() {
         return Ok(());
     }
     if context.config.image.is_none() {
@@ -194,7 +195,9 @@ pub fn check(context: &BuildContext, job: &ValidApplication) -> Result<(), Inval
             "needs uv, from the operator's own image: start it with --agent-image, as the chart does";
         return Err(Invalid::new(FIELD, problem));
     }
-    if setting(context.cluster, job, guard::PLUGINS).is_some_and(|list| list.trim().is_empty()) {
+    let needs_guard = sets.iter().any(|set| !set.is_connect_client);
+    if needs_guard && setting(context.cluster, job, guard::PLUGINS).is_some_and(|list| list.trim().is_empty())
+    {
         let problem = format!(
             "reaches the executors through the guard, which an empty {} turns off: remove that",
             guard::PLUGINS

@@ -24,6 +24,7 @@ use crate::cluster::drivers;
 use crate::cluster::state::ClusterState;
 use crate::runtime::backoff::Failure;
 use crate::runtime::writer::Outcome;
+use crate::spark::application::{Page, State};
 
 /// A pod that has failed stays this long, so that its log does. One that has not finished by then is given up.
 const LONGEST_LIFE: Duration = Duration::from_secs(3600);
@@ -59,7 +60,9 @@ impl Sweeper {
             |id: &String| snapshot.master.applications.iter().any(|application| application.id == *id);
         let ended = self.movers.extract_if(.., |id| !is_live(id)).max();
         self.due = self.due.take().max(ended);
-        let movers = state.applications().filter(|(id, page)| is_live(id) && page.removed().next().is_some());
+        let has_lost_executor =
+            |page: &Page| page.executors.iter().any(|executor| executor.state != State::Granted);
+        let movers = state.applications().filter(|(id, page)| is_live(id) && has_lost_executor(page));
         self.movers.extend(movers.map(|(id, _)| id.clone()));
     }
 

@@ -52,7 +52,9 @@ impl Shuffles {
                 |host| snapshot.work.get(id).is_some_and(|work| work.forgotten.contains(&(executor, host)));
             let has_moved =
                 |host| snapshot.work.get(id).is_some_and(|work| work.moved.contains(&(executor, host)));
-            let is_wanted = !rest.bare_since.is_some_and(is_over) && !entry.host.is_some_and(has_moved);
+            // Spark does not tell the executors that remain of a move, so they would still fetch from this worker.
+            let is_wanted =
+                rest.bare_since.is_none_or(|since| !is_over(since) && !entry.host.is_some_and(has_moved));
             match entry.host.and_then(|host| snapshot.disks.get(&host)) {
                 _ if entry.state == WorkerStatus::Decommissioned && entry.host.is_some_and(is_forgotten) => {
                     false

@@ -10,11 +10,13 @@
 
 use k8s_openapi::api::core::v1::{EnvVarSource, ResourceFieldSelector, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use serde_json::json;
+use tidepool_api::digest::digest;
 use tidepool_api::names;
 use tidepool_api::valid::{KeySet, ValidCluster};
 use tidepool_client::pods::Role;
 use tidepool_launcher::plan::variable::{
-    CLASS_DATA_BY_AGENT, CLASS_DATA_KEY, CLASS_DATA_SERVER, MEMORY_LIMIT,
+    CLASS_DATA_BY_AGENT, CLASS_DATA_KEY, CLASS_DATA_SERVER, MEMORY_LIMIT, RESTART,
 };
 use tidepool_launcher::plan::{CLASS_DATA_DIR, ClassData};
 use tidepool_wire::key::Purpose;
@@ -41,6 +43,7 @@ impl SparkPod {
                 agent.env.get_or_insert_default().extend([folder].into_iter().chain(key));
                 let read_only = VolumeMount { read_only: Some(true), ..mount(VOLUME, CLASS_DATA_DIR) };
                 agent.volume_mounts.get_or_insert_default().push(read_only);
+                self.set(variable(RESTART, &digest(json!(cluster.restart_token))));
                 self.make_archives();
             }
             Role::Worker => {
@@ -61,14 +64,14 @@ impl SparkPod {
         self.set(server);
     }
 
-    /// Moves a master's archives to a folder on that volume of its pod's, where the next master finds them.
+    /// Moves a master's archives to that volume of its pod's, where the next master finds them. They get no folder of
+    /// their own, since the kubelet would make that as root, which some network file systems refuse.
     pub(crate) fn keep_class_data_on(&mut self, volume: &str) {
         self.spec.volumes.iter_mut().for_each(|volumes| volumes.retain(|other| other.name != VOLUME));
         let containers = self.spec.containers.iter_mut().chain([&mut self.spark]);
         let mounts = containers.flat_map(|container| container.volume_mounts.iter_mut().flatten());
         for mount in mounts.filter(|mount| mount.name == VOLUME) {
             mount.name = volume.into();
-            mount.sub_path = Some("class-data".into());
         }
     }
 

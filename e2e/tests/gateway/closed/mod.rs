@@ -23,7 +23,7 @@ async fn start_cluster(namespace: &Namespace, image: &str) -> Result<()> {
     *group = merged(group.take(), json!({"min": 1, "max": 1, "cores": 2}));
     let one_executor = json!({"spark.cores.max": 1, "spark.executor.memory": "512m"});
     let spec = json!({
-        "image": image, "master": null, "speedUps": null, "history": {}, "client": {"sparkConf": one_executor},
+        "image": image, "master": {"storage": null, "sleepAfter": "1h"}, "speedUps": null, "history": {}, "client": {"sparkConf": one_executor},
         "connect": {"enabled": image == SPARK_4}, "warehouse": {"metastore": {"idleTimeout": "1h"}},
         "python": {"requirements": ["greeting"]}, "podTemplate": Index::pod_template(),
     });

@@ -25,7 +25,7 @@ fn class(role: &str, port: u16) -> Option<&'static str> {
         ("gateway", 8080) => "ui",
         ("gateway", 9407) => "operators_port",
         ("gateway", 9408) => "archive",
-        ("gateway", 9410) => "way_to_metastore",
+        ("gateway", 9410 | 9412) => "wake_up_call",
         ("metastore", 9083) => "metastore",
         ("packages", 9411) => "packages",
         _ => return None,

@@ -44,7 +44,7 @@ def archive(host: str, port: int) -> None:
     expect(403, host, port, [*reads, f"POST /{UID}/runs", f"POST /{UID}/runs/app-1/0.stdout?offset=0&key="])
 
 
-def way_to_metastore(host: str, port: int) -> None:
+def wake_up_call(host: str, port: int) -> None:
     expect(403, host, port, ["GET /"])
 
 

@@ -9,7 +9,8 @@ import runpy
 import signal
 import sys
 import threading
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from . import files, packages
 from .plan import Plan, Refused
@@ -46,7 +47,12 @@ def use_packages(plan: Plan) -> None:
 def end_with_job(end: Callable[[], None]) -> None:
     """Python starts no thread once it is exiting, so this one waits from the start."""
     job, is_over = os.getpid(), threading.Event()
-    ender = threading.Thread(target=lambda: is_over.wait() and end(), daemon=True)
+
+    def end_once_over() -> None:
+        is_over.wait()
+        end()
+
+    ender = threading.Thread(target=end_once_over, daemon=True)
     ender.start()
 
     def end_in_time() -> None:

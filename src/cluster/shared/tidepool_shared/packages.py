@@ -54,13 +54,15 @@ def download(packages: PackageSet) -> None:
 
 def pack(packages: PackageSet) -> str:
     """Returns an archive of the packages, with an interpreter that finds them."""
-    path = f"{packages.folder}.tar".replace("/.", "/")
+    # Spark keeps the modes of files only for this ending. Compressing would take longer than it saves.
+    path = f"{packages.folder}.tar.gz"
     if not os.path.exists(path):
-        subprocess.run(["tar", "-c", "-f", path, "-C", packages.folder, "."], check=True)
         script = INTERPRETER_SCRIPT.format(python=os.environ.get("PYSPARK_PYTHON", "python3")).encode()
         entry = tarfile.TarInfo(INTERPRETER)
         entry.size, entry.mode = len(script), 0o755
-        with tarfile.open(path, "a") as archive:
+        with tarfile.open(path, "w:gz", compresslevel=0) as archive:
+            for name in os.listdir(packages.folder):
+                archive.add(os.path.join(packages.folder, name), name)
             archive.addfile(entry, io.BytesIO(script))
     return path
 

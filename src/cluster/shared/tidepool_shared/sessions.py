@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import uuid
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -27,7 +28,9 @@ WITHOUT_ARROW = {
     "spark.sql.execution.pythonUDF.arrow.enabled": "false",
     "spark.sql.execution.pythonUDTF.arrow.enabled": "false",
 }
-MAKES_GLOBAL_VIEW = re.compile(r"\s*CREATE\s+(OR\s+REPLACE\s+)?GLOBAL\s+TEMP", re.IGNORECASE)
+MAKES_GLOBAL_VIEW = re.compile(
+    r"(\s|--[^\n]*\n|/\*((?!\*/).)*\*/)*CREATE\s+(OR\s+REPLACE\s+)?GLOBAL\s+TEMP", re.IGNORECASE | re.DOTALL
+)
 
 
 def first_session_id(user: str) -> str:
@@ -49,6 +52,7 @@ class Sessions:
             self.address = with_parameters(self.address, authorization=f"Bearer {token.strip()}")
         lacks_arrow = any(packages.is_from(plan.client, module) for module in ("pandas", "pyarrow"))
         self.settings = {**WITHOUT_ARROW, **settings} if lacks_arrow else settings
+        self.builders_settings: dict[str, Any] = {}
         self.made: list[SparkSession] = []
         self.cached: list[DataFrame] = []
 
@@ -76,19 +80,42 @@ class Sessions:
             self.cached.append(frame)
             return persist(frame, *rest, **named)
 
+        def apply_options(builder: Any, session: SparkSession) -> None:
+            """PySpark's own would pass over a setting that the server refuses."""
+            self.apply(session, builder._options)
+            self.builders_settings.update(builder._options)
+
         replace(SparkSession, "__init__", start_session)
         replace(SparkSession, "stop", stop_session)
         replace(SparkSession, "sql", run_sql)
         replace(DataFrame, "persist", note_cached)
         replace(DataFrame, "createGlobalTempView", refuse_global_view)
         replace(DataFrame, "createOrReplaceGlobalTempView", refuse_global_view)
-        # PySpark's own would pass over a setting that the server refuses.
-        replace(SparkSession.Builder, "_apply_options", lambda it, session: self.apply(session, it._options))
+        replace(SparkSession.Builder, "_apply_options", apply_options)
+        self.follow("newSession", self.prepare_sibling)
+        self.follow("cloneSession", self.made.append)
+
+    def follow(self, method: str, adopt: Callable[[SparkSession], None]) -> None:
+        """Some versions have this way to make a session, which does not call `__init__`."""
+        make: Any = vars(SparkSession).get(method)
+
+        def make_and_adopt(*rest: Any, **named: Any) -> SparkSession:
+            session = make(*rest, **named)
+            adopt(session)
+            return session
+
+        if make:
+            replace(SparkSession, method, make_and_adopt)
+
+    def prepare_sibling(self, session: SparkSession) -> None:
+        """In a driver of its own, a new session has the settings with which the first was built."""
+        self.prepare(session)
+        self.apply(session, self.builders_settings)
 
     def prepare(self, session: SparkSession) -> None:
         self.made.append(session)
-        # This first call also waits for the server.
-        session.version
+        # This call waits for the server, which the next would not.
+        _ = session.version
         if self.plan.earlier_user and len(self.made) == 1:
             self.end_earlier_attempt(self.plan.earlier_user)
         self.apply(session, self.settings)

@@ -49,6 +49,7 @@ fn discard_if_stale(practice_job: &str) -> Result<()> {
     let jars = read_jars();
     let java = Path::new(&inherited("JAVA_HOME")).join("lib/modules");
     let mut sources = Sha256::new_with_prefix(fs::read(practice_job)?);
+    sources.update(inherited(variable::RESTART).as_encoded_bytes());
     for file in jars.names.iter().map(|name| Path::new(&jars.folder).join(name)).chain([java]) {
         let seen = fs::metadata(&file).and_then(|metadata| Ok((metadata.len(), metadata.modified()?)));
         sources.update(format!("{file:?} {:?}", seen.ok()));
