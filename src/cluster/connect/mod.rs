@@ -166,7 +166,7 @@ impl Connect {
     pub fn obstacles(&self, state: &ClusterState) -> BTreeMap<String, Explanation> {
         let claims = state.observed.claims.iter();
         let waiting = Vec::from_iter(claims.filter(|(claim, is_admitted)| claim.is_shared() && !is_admitted));
-        if waiting.is_empty() || state.cluster().connect.is_none() {
+        if waiting.is_empty() || state.cluster().connect.is_none() || state.cluster().stopping() {
             return BTreeMap::new();
         }
         let has_server = is_up(state) && server(state).is_some_and(|pod| pod.node.is_some());
@@ -175,9 +175,7 @@ impl Connect {
             _ if has_server => Reason::Updating.because(
                 "it waits for a new Connect server, which starts once the shared jobs and the calls that run have ended",
             ),
-            Some(fault) => {
-                fault.reason.because(format!("it waits for the Cluster's Connect server: {}", fault.message))
-            }
+            Some(fault) => waits_for_server(fault),
             None => Reason::Waking.because("it waits for the Cluster's Connect server to start"),
         };
         waiting.into_iter().map(|(claim, _)| (claim.pod.clone(), why.clone())).collect()
@@ -199,6 +197,11 @@ impl Connect {
     pub fn learn(&mut self, outcome: &Outcome, now: Timestamp) {
         self.refused = refusal(self.refused.take(), "connect", outcome, now);
     }
+}
+
+/// What a shared job is told of the server's own obstacle.
+pub fn waits_for_server(why: &Explanation) -> Explanation {
+    why.reason.because(format!("it waits for the Cluster's Connect server: {}", why.message))
 }
 
 /// What is left of an attempt to make the pod `<name>-<suffix>`.

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tidepool_api::names;
 use tidepool_api::reason::{Explanation, Reason};
 use tidepool_common::time::elapsed;
 use tidepool_scaling::allocator::Limit;
 
 use super::running::{Survey, Timers};
 use super::{Answer, Drivers, applications, find};
+use crate::cluster::connect;
 use crate::cluster::demand::Requested;
 use crate::cluster::planner::Obstacles;
 use crate::cluster::state::ClusterState;
@@ -69,11 +71,17 @@ impl Drivers {
         memory.timers.advance(&survey);
         let mut answers = BTreeMap::new();
         let mut waiting = 0;
+        let server = names::server(&state.cluster().name);
         for (claim, _) in claims {
             let name = claim.pod.as_str();
             let answer = if let Some(pod) = find(state, name) {
                 let mut progress = survey.progress(claim, pod, &memory.timers);
                 progress.withdraws |= lineup.in_the_way.contains(name);
+                // The server's claim is the first, so it has its answer already.
+                if let Some(Answer::Wait(why)) = answers.get(server.as_str()).filter(|_| pod.is_shared_job())
+                {
+                    progress.obstacle.get_or_insert_with(|| connect::waits_for_server(why));
+                }
                 Answer::Running(progress)
             } else if lineup.admitted.contains(name) {
                 Answer::Admitted

@@ -67,7 +67,9 @@ impl Packages {
         self.needed.clear();
         self.obstacles.clear();
         for (claim, is_admitted) in &state.observed.claims {
-            let Some(application) = &claim.application else { continue };
+            // A Cluster that is stopping admits no further job, and says so.
+            let may_run = *is_admitted || !state.cluster().stopping();
+            let Some(application) = claim.application.as_ref().filter(|_| may_run) else { continue };
             // A driver has its own copy from its start. If it then needs none, a lost pod is not made again for it.
             let may_fetch =
                 |pod: &PodView| pod.started.is_none_or(|at| elapsed(at, state.now) < FETCH_TIMEOUT);

@@ -311,7 +311,9 @@ impl World {
             return status.reason == "DriverPending";
         }
         let servers = self.server_of(c).filter(|_| pod.view.is_shared_job()).map(|(_, id)| id);
-        let Some(id) = pod.life.program.application.as_ref().or(servers.as_ref()) else { return false };
+        let Some(id) = pod.life.program.application.as_ref().or(servers.as_ref()) else {
+            return pod.view.is_shared_job() && ROOM.contains(&status.reason.as_str());
+        };
         let app = self.sparks[c].application(id);
         if !app.known {
             // Without a UI, the operator may be unable to tell for sure.
