@@ -83,7 +83,7 @@ async fn reconcile(round: &Round<'_>, memory: &mut Memory) -> Next {
 
     let mut report = planner.report(&state, &requested, &grant, round.previous);
     memory.notice = report.notice.take();
-    let period = desired.cluster.autoscaler.period;
+    let period = sleep::period(&state);
     record_usage(round, memory, &state, &requested, rested.unwrap_or(period));
     let rest = sleep::rest(&state)
         .filter(|_| plan.actions.is_empty() && report.status.gives(ConditionType::Ready, &[Reason::Asleep]));

@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use tidepool_api::reason::WorkerState;
 use tidepool_api::valid::ImageAndAuth;
+use tidepool_client::pods::PodView;
 use tidepool_common::time::elapsed;
 use tidepool_scaling::allocator::Charge;
 
@@ -67,6 +68,13 @@ impl<'a> ClusterState<'a> {
     /// Whether it is a group's current revision and does not start, so that an earlier one is active in its place.
     pub fn is_rolled_back(&self, revision: RevisionId) -> bool {
         self.rollouts.iter().any(|rollout| rollout.group.current() == revision && rollout.failure.is_some())
+    }
+
+    /// The master, if workers and drivers may be sent to it. Its probe leaves time for workers to come back, so one that
+    /// has slept, and has none, need only answer.
+    pub fn serving_master(&self) -> Option<&'a PodView> {
+        let has_woken = self.sleep.is_waking() && self.snapshot().is_some();
+        self.master.filter(|pod| pod.is_ready() || (has_woken && !pod.deleting))
     }
 
     /// Workers that take a slot, and whose container runs.

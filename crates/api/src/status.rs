@@ -118,7 +118,8 @@ pub fn is_remarkable(condition: &Condition) -> bool {
     }
 }
 
-/// The title and the message of each condition that is remarkable, gives an address of the gateway, or warns about the spec.
+/// The title and the message of each condition that is remarkable, gives an address of the gateway, says that the master
+/// sleeps, or warns about the spec.
 pub fn notable(conditions: &[Condition]) -> impl Iterator<Item = (String, &str)> {
     let is_gateways = |condition: &Condition| {
         matches!(
@@ -129,12 +130,14 @@ pub fn notable(conditions: &[Condition]) -> impl Iterator<Item = (String, &str)>
                 | ConditionType::Warehouse)
         )
     };
-    let may_warn = |condition: &Condition| {
-        matches!(condition.type_.parse(), Ok(ConditionType::Ready | ConditionType::Authenticated))
-            && condition.status == "True"
+    let may_have_note = |condition: &Condition| {
+        matches!(
+            condition.type_.parse(),
+            Ok(ConditionType::Ready | ConditionType::Observed | ConditionType::Authenticated)
+        ) && condition.status == "True"
     };
     let has_news = move |condition: &Condition| {
-        (is_gateways(condition) || may_warn(condition)) && !condition.message.is_empty()
+        (is_gateways(condition) || may_have_note(condition)) && !condition.message.is_empty()
     };
     conditions.iter().filter(move |condition| is_remarkable(condition) || has_news(condition)).map(
         move |condition| {

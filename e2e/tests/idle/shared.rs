@@ -73,6 +73,7 @@ pub async fn python_and_sql_jobs_run_apart(namespace: &Namespace) -> Result<()> 
 async fn start_endless(namespace: &Namespace, name: &str, spec: Value) -> Result<String> {
     let job = format!(
         "{SESSION}def stay(n):\n    open('/data/{name}', 'a').write('x')\n    time.sleep(3600)\n\
+         spark.range(7).cache()\n\
          spark.range(0, 1, 1, 1).select(udf(stay)('id')).write.mode('append').parquet('/data/{name}.parquet')"
     );
     namespace
@@ -84,10 +85,10 @@ async fn start_endless(namespace: &Namespace, name: &str, spec: Value) -> Result
     Ok(status["driverPod"].as_str().context("no pod")?.into())
 }
 
-/// It needs the only executor's only core.
+/// It needs the only executor's only core, and must not find what an earlier job has cached.
 async fn another_job_runs(namespace: &Namespace) -> Result<()> {
-    let job = format!("{SESSION}print(spark.range(7).count())");
-    ensure!(submit(namespace, &[("next.py", &job)], "--shared next.py").await? == "7\n");
+    let job = format!("{SESSION}print(spark.range(7).count(), spark.range(7).storageLevel.useMemory)");
+    ensure!(submit(namespace, &[("next.py", &job)], "--shared next.py").await? == "7 False\n");
     Ok(())
 }
 
@@ -146,8 +147,9 @@ async fn a_job_has_its_own_packages_and_files_and_is_refused_what_it_cannot_have
             must_fail(namespace, ("job.py", &format!("{SESSION}{code}")), "--shared job.py", why).await?;
         }
         let cached = format!("{SESSION}frame = spark.range(5)\nprint(frame.storageLevel.useMemory)\nframe.cache().count()");
-        for _ in 0..2 {
-            ensure!(submit(namespace, &[("cached.py", &cached)], "--shared cached.py").await? == "False\n");
+        let by_name = cached.replace("frame.cache().count()", "frame.createTempView('t')\nspark.sql('/* all */ CACHE TABLE t')");
+        for cached in [&cached, &by_name, &cached] {
+            ensure!(submit(namespace, &[("cached.py", cached)], "--shared cached.py").await? == "False\n");
         }
         namespace.edit_cluster(CLUSTER, json!({"connect": null})).await?;
         let said = must_fail(namespace, ("report.sql", SQL), "report.sql word=it's", "report.sql, line 3").await?;

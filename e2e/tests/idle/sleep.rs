@@ -23,6 +23,8 @@ pub async fn until_only_the_gateway_is_left(namespace: &Namespace) -> Result<()>
         containers[0]["resources"]["requests"]["memory"] == "16Mi" && containers[1].is_null(),
         "{containers}"
     );
+    let screen = namespace.tidepool("status").await?;
+    ensure!(screen.contains("the master sleeps"), "{screen}");
     namespace.note("it sleeps");
     Ok(())
 }

@@ -222,9 +222,12 @@ fn cause_to_leave(state: &ClusterState, pod: &PodView) -> Option<Cause> {
     let Some(connect) = state.cluster().connect.as_ref().filter(|_| !state.cluster().stopping()) else {
         return Some(Cause::Shutdown);
     };
-    let is_alone = state.snapshot().is_some_and(|snapshot| {
-        snapshot.master.applications.len() <= 1 && snapshot.master.drivers.is_empty()
-    });
+    // A shared job would only wake the next server before the master had been replaced.
+    let has_jobs = state.observed.claims.iter().any(|(claim, _)| claim.is_shared());
+    let is_alone = !has_jobs
+        && state.snapshot().is_some_and(|snapshot| {
+            snapshot.master.applications.len() <= 1 && snapshot.master.drivers.is_empty()
+        });
     let holds_up =
         update_ahead(state).is_some() || (is_alone && pod.is_ready() && master::is_outdated(state));
     let is_outdated =

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use tidepool_api::names;
 use tidepool_api::reason::{Explanation, Reason};
-use tidepool_client::pods::PodView;
 use tidepool_common::time::elapsed;
 use tidepool_scaling::allocator::{Fit, GroupName, GroupRequest, Held, Hold, PodRequirements};
 use tidepool_scaling::autoscaler::packing::ExecutorRequest;
@@ -53,7 +52,7 @@ impl Drivers {
         };
         let unbound = self.reserve(state, &mut before);
         let is_open = state.snapshot().is_some()
-            && state.master.is_some_and(PodView::is_ready)
+            && state.serving_master().is_some()
             && !state.cluster().stopping()
             && self.lineup.obstacle.is_none();
         if is_open {

@@ -95,11 +95,11 @@ pub fn intended(state: &ClusterState) -> MasterPlan {
         && (state.workers.iter().any(|worker| !worker.pod.deleting)
             || connect::is_up(state)
             || drivers::outlast_cluster(state));
-    let phase = match state.master {
+    let phase = match state.serving_master() {
         _ if state.cluster().stopping() && !needed => MasterPhase::Off,
         _ if state.sleep.is_asleep() => MasterPhase::Asleep,
-        Some(pod) if pod.is_ready() => MasterPhase::Ready,
-        _ => MasterPhase::Starting,
+        Some(_) => MasterPhase::Ready,
+        None => MasterPhase::Starting,
     };
     MasterPlan { phase, goes_back: state.master_failure.is_some(), default_claim: claim::stored(state) }
 }

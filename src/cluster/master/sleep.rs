@@ -30,6 +30,7 @@ pub const SERVICE: Child = Child { kind: Kind::Service, suffix: WAKE_SUFFIX, bui
 const SLOWEST_WAKE: Duration = Duration::from_secs(120);
 /// A pod that is still there after this was not stopped, as when a policy refuses the write.
 const SLOWEST_STOP: Duration = Duration::from_secs(60);
+const WAKING_PERIOD: Duration = Duration::from_millis(150);
 /// It wakes this long before a scheduled run whose workers are to start ahead.
 const SCHEDULE_LEAD: Duration = Duration::from_secs(60);
 
@@ -106,6 +107,10 @@ impl Sleep {
         matches!(self, Self::Asleep { .. })
     }
 
+    pub fn is_waking(self) -> bool {
+        matches!(self, Self::Waking { .. })
+    }
+
     /// Why there is no master, if nothing is wrong.
     pub fn explain(self) -> Option<Explanation> {
         match self {
@@ -141,9 +146,21 @@ fn until_schedule(facts: &Facts) -> Option<Duration> {
 /// Whether the gateway may let a driver go on to the master.
 pub fn admits_drivers(state: &ClusterState) -> bool {
     state.cluster().master.sleep_after.is_some()
-        && matches!(state.sleep, Sleep::Awake { .. })
-        && state.master.is_some_and(PodView::is_ready)
+        && matches!(state.sleep, Sleep::Awake { .. } | Sleep::Waking { .. })
+        && state.serving_master().is_some()
         && state.snapshot().is_some()
+}
+
+/// Why no Application is admitted, if it is only that the master has slept.
+pub fn holds_drivers(state: &ClusterState) -> Option<Explanation> {
+    let is_away = state.sleep.is_asleep() || (state.sleep.is_waking() && state.serving_master().is_none());
+    is_away.then(|| Reason::Waking.because("its Cluster's master has slept, and is starting"))
+}
+
+/// The time until the next round. Somebody waits for a master that is waking.
+pub fn period(state: &ClusterState) -> Duration {
+    let usual = state.cluster().autoscaler.period;
+    if state.sleep.is_waking() && state.snapshot().is_none() { usual.min(WAKING_PERIOD) } else { usual }
 }
 
 /// How long no round is needed, if the Cluster has only its gateway and that will say when something is.

@@ -8,7 +8,7 @@ mod report;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use tidepool_api::reason::{Explanation, Reason};
+use tidepool_api::reason::Explanation;
 use tidepool_api::valid::ValidCluster;
 use tidepool_client::pods::Role;
 use tidepool_scaling::allocator::{Grant, Request};
@@ -122,8 +122,7 @@ impl Planner {
     /// By pod, why claims must not join the drivers' line yet. Of two reasons the later counts.
     fn unready_claims(&self, state: &ClusterState) -> BTreeMap<String, Explanation> {
         let mut unready = self.connect.obstacles(state);
-        if state.sleep.explain().is_some() {
-            let why = Reason::Waking.because("its Cluster's master has slept, and is starting");
+        if let Some(why) = master::sleep::holds_drivers(state) {
             let waiting = state.observed.claims.iter().filter(|(_, is_admitted)| !is_admitted);
             unready.extend(waiting.map(|(claim, _)| (claim.pod.clone(), why.clone())));
         }

@@ -84,8 +84,9 @@ impl Planner {
         let unobserved =
             state.observed.spark.as_ref().map_or_else(|why| Some(why.clone()), |spark| spark.doubt.clone());
         let unobserved = unobserved.filter(|_| sleep.is_none());
+        let warnings = [validation::warning(state.desired), self.sweeper.warning(state)];
         let running = sleep.as_ref().map_or(Reason::Running, |why| why.reason);
-        let running = running.because(validation::warning(state.desired).unwrap_or_default());
+        let running = running.because(Vec::from_iter(warnings.into_iter().flatten()).join(". "));
         let unrecoverable = self.default_claim.unrecoverable(state, &self.children, previous);
         let (is_closed, authentication) = access::condition(state);
 

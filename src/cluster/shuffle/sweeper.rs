@@ -88,6 +88,17 @@ impl Sweeper {
         (goes && !pod.deleting).then(|| Action::DeleteServer { pod: pod.into(), resource_version: None })
     }
 
+    /// Why the files of ended applications pile up, if they do.
+    pub fn warning(&self, state: &ClusterState) -> Option<String> {
+        let why = match pod(state) {
+            Some(pod) => pod.failure.as_ref().map(|_| format!("the log of pod {} says why", pod.name)),
+            None => self.refused.as_ref().map(|refused| refused.why.message.clone()),
+        };
+        why.map(|why| {
+            format!("the shuffle files of ended applications cannot be removed from the shared path: {why}")
+        })
+    }
+
     pub fn learn(&mut self, sweep: &Sweep, outcome: &Outcome, now: Timestamp) {
         self.refused = refusal(self.refused.take(), SWEEPER_SUFFIX, outcome, now);
         if *outcome == Outcome::Done {

@@ -25,8 +25,7 @@ pub fn start(
 ) -> Vec<Action> {
     // A worker that finds no master waits up to 15 s to try again, and one of another version never gets in.
     let serves = |image_and_auth| image_and_auth == &state.image_and_auth || !is_quiet;
-    let has_master =
-        state.master.is_some_and(|pod| pod.is_ready() && pod.image_and_auth.as_ref().is_none_or(serves));
+    let has_master = state.serving_master().is_some_and(|pod| pod.image_and_auth.as_ref().is_none_or(serves));
     if state.cluster().stopping() || !has_master {
         return Vec::new();
     }

@@ -83,6 +83,12 @@ impl Janitor {
     /// It is tried again until the server has answered.
     async fn release(&self, session: &SessionKey) -> Result<()> {
         tracing::info!("ending the session of {:?}, which has ended", session.user);
+        // A job that ends in good order drops what it has cached. Later jobs would be answered from that.
+        if let Err(error) =
+            self.call(Method::ExecutePlan, protocol::clear_cache(session)).await.and_then(Reply::into_result)
+        {
+            tracing::warn!("cannot clear the cache: {error:#}");
+        }
         let reply = self.call(Method::ReleaseSession, protocol::release_session(session)).await?;
         lock(&self.door.gateway.sessions).note_release(session);
         reply.into_result()

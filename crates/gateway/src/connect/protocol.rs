@@ -1,6 +1,6 @@
 //! The few fields of Spark Connect's messages that the gateway reads or writes.
 //!
-//! Their numbers are those of `spark/connect/base.proto` and `commands.proto`, where they never change.
+//! Their numbers are those of the files in `spark/connect/`, where they never change.
 
 use std::collections::BTreeMap;
 
@@ -176,7 +176,7 @@ impl RequestScanner {
 /// An `ExecutePlanRequest` for what a client calls `spark.streams.active`.
 pub fn list_streams(session: &SessionKey) -> Vec<u8> {
     let streams = Some(StreamingQueryManagerCommand { active: true });
-    let plan = Some(Plan { command: Some(Command { streaming_query_manager_command: streams }) });
+    let plan = Some(Plan { root: None, command: Some(Command { streaming_query_manager_command: streams }) });
     Request { plan, ..Request::of(session) }.encode_to_vec()
 }
 
@@ -186,6 +186,12 @@ pub fn has_streams(reply: &[&[u8]]) -> Option<bool> {
         ExecutePlanResponse::decode(*message).ok()?.streaming_query_manager_command_result
     })?;
     Some(list.active.is_some_and(|active| !active.active_queries.is_empty()))
+}
+
+/// An `ExecutePlanRequest` that empties the cache of all sessions.
+pub fn clear_cache(session: &SessionKey) -> Vec<u8> {
+    let root = Some(Relation { catalog: Some(Catalog { clear_cache: Some(()) }) });
+    Request { plan: Some(Plan { root, command: None }), ..Request::of(session) }.encode_to_vec()
 }
 
 pub fn release_session(session: &SessionKey) -> Vec<u8> {
@@ -198,7 +204,7 @@ pub fn interrupt(session: &SessionKey, operation_id: &str) -> Vec<u8> {
         .encode_to_vec()
 }
 
-/// The three requests above in one type, since a field that has its default is not sent.
+/// The requests above in one type, since a field that has its default is not sent.
 #[derive(Message)]
 struct Request {
     #[prost(string, tag = "1")]
@@ -228,8 +234,22 @@ struct UserContext {
 
 #[derive(Message)]
 struct Plan {
+    #[prost(message, optional, tag = "1")]
+    root: Option<Relation>,
     #[prost(message, optional, tag = "2")]
     command: Option<Command>,
+}
+
+#[derive(Message)]
+struct Relation {
+    #[prost(message, optional, tag = "200")]
+    catalog: Option<Catalog>,
+}
+
+#[derive(Message)]
+struct Catalog {
+    #[prost(message, optional, tag = "21")]
+    clear_cache: Option<()>,
 }
 
 #[derive(Message)]

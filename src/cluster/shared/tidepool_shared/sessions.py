@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from pyspark.errors import AnalysisException
+from pyspark.sql.connect.catalog import Catalog
 from pyspark.sql.connect.client import SparkConnectClient
 from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.connect.session import SparkSession
@@ -28,9 +29,9 @@ WITHOUT_ARROW = {
     "spark.sql.execution.pythonUDF.arrow.enabled": "false",
     "spark.sql.execution.pythonUDTF.arrow.enabled": "false",
 }
-MAKES_GLOBAL_VIEW = re.compile(
-    r"(\s|--[^\n]*\n|/\*((?!\*/).)*\*/)*CREATE\s+(OR\s+REPLACE\s+)?GLOBAL\s+TEMP", re.IGNORECASE | re.DOTALL
-)
+COMMENTS = r"(?is)(\s|--[^\n]*\n|/\*((?!\*/).)*\*/)*"
+MAKES_GLOBAL_VIEW = re.compile(COMMENTS + r"CREATE\s+(OR\s+REPLACE\s+)?GLOBAL\s+TEMP")
+CACHES_TABLE = re.compile(COMMENTS + r"CACHE\s")
 
 
 def first_session_id(user: str) -> str:
@@ -55,10 +56,12 @@ class Sessions:
         self.builders_settings: dict[str, Any] = {}
         self.made: list[SparkSession] = []
         self.cached: list[DataFrame] = []
+        self.has_cached_table = False
 
     def take_over(self) -> None:
         """PySpark has no hooks for these, so they are replaced."""
-        start, stop, sql, persist = SparkSession.__init__, SparkSession.stop, SparkSession.sql, DataFrame.persist
+        start, stop, sql = SparkSession.__init__, SparkSession.stop, SparkSession.sql
+        persist, cache_table = DataFrame.persist, Catalog.cacheTable
 
         def start_session(session: SparkSession, connection: Any, *rest: Any, **named: Any) -> None:
             if connection != os.environ["SPARK_REMOTE"]:
@@ -74,11 +77,16 @@ class Sessions:
         def run_sql(session: SparkSession, sqlQuery: str, *rest: Any, **named: Any) -> Any:
             if MAKES_GLOBAL_VIEW.match(sqlQuery):
                 refuse_global_view()
+            self.has_cached_table |= bool(CACHES_TABLE.match(sqlQuery))
             return sql(session, sqlQuery, *rest, **named)
 
         def note_cached(frame: DataFrame, *rest: Any, **named: Any) -> Any:
             self.cached.append(frame)
             return persist(frame, *rest, **named)
+
+        def note_cached_table(catalog: Catalog, *rest: Any, **named: Any) -> None:
+            self.has_cached_table = True
+            cache_table(catalog, *rest, **named)
 
         def apply_options(builder: Any, session: SparkSession) -> None:
             """PySpark's own would pass over a setting that the server refuses."""
@@ -89,6 +97,7 @@ class Sessions:
         replace(SparkSession, "stop", stop_session)
         replace(SparkSession, "sql", run_sql)
         replace(DataFrame, "persist", note_cached)
+        replace(Catalog, "cacheTable", note_cached_table)
         replace(DataFrame, "createGlobalTempView", refuse_global_view)
         replace(DataFrame, "createOrReplaceGlobalTempView", refuse_global_view)
         replace(SparkSession.Builder, "_apply_options", apply_options)
@@ -157,6 +166,10 @@ class Sessions:
             with contextlib.suppress(Exception):
                 frame.unpersist()
         self.cached = [frame for frame in self.cached if frame.sparkSession is not session]
+        # The name may be a view's that is gone, or depend on the database that was in use.
+        if self.has_cached_table and not session.is_stopped:
+            with contextlib.suppress(Exception):
+                session.catalog.clearCache()
 
     def end(self) -> None:
         """Releasing a session stops its queries. It takes no lock, since the job's own thread may hold one."""
