@@ -90,8 +90,11 @@ pub fn update_ahead(state: &ClusterState) -> Option<Explanation> {
     let must_wait = !running.has_same_secrets(&master::wanted_image_and_auth(state))
         || (running.image != cluster.image_and_auth.image && cluster.image_update == ImageUpdate::WhenIdle);
     let master = &state.snapshot().filter(|_| must_wait)?.master;
+    // A server that was counted before it had registered would make way at once, only to be woken again.
+    let may_be_listed =
+        |pod: &&PodView| !pod.is_shared_job() && (pod.role != Some(Role::Connect) || pod.is_ready());
     let can_go_ahead = master.drivers.is_empty()
-        && master.applications.len() <= state.drivers().filter(|pod| !pod.is_shared_job()).count()
+        && master.applications.len() <= state.drivers().filter(may_be_listed).count()
         && state.drivers().all(|pod| pod.role == Some(Role::Connect) || is_short(state, pod));
     can_go_ahead.then(|| {
         Reason::Updating.because("its cluster takes a new image or secret once the jobs that run have ended")
