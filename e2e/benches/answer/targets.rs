@@ -1,6 +1,6 @@
 //! Two jobs, each as a shared job, from zero workers and from a sleeping master.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use tidepool_e2e::timed::Marks;
 use tidepool_e2e::{Namespace, native, wait};
@@ -43,6 +43,8 @@ pub async fn run(sides: &[Side<'_>]) -> Result<bool> {
             put_to_sleep(namespace).await?;
             runs.ours[2].push(namespace.time_job(CLUSTER, work, json!({})).await?);
             namespace.edit_cluster(CLUSTER, json!({"master": {"sleepAfter": "1h"}})).await?;
+            let log = namespace.kubectl(&["logs", &format!("{CLUSTER}-master-0")]).await?;
+            ensure!(log.contains("Kept the class-data archives"), "the new master has no archives:\n{log}");
         }
     }
     // A server that is awake has run something. The first of these also installs the client.

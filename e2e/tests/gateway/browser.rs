@@ -88,13 +88,22 @@ impl Browser {
 
     /// Waits until the page shows these words, and checks that it has loaded all that it asked for. Returns the links on it.
     pub async fn shows(&self, words: &str) -> Result<Vec<String>> {
-        wait::until(&format!("the page to show {words:?}"), 60, async || {
+        let mut seen = Vec::new();
+        let mut errors = wait::value(&format!("the page to show {words:?}"), 60, async || {
             let text = self.script("return location.href + '\\n' + document.body.innerText").await?;
-            ensure!(text.as_str().is_some_and(|text| text.contains(words)), "it shows {text}");
-            Ok(true)
+            let is_shown = text.as_str().is_some_and(|text| text.contains(words));
+            let errors = self.errors().await?;
+            // Chromium has the node's network, and drops what it is loading whenever a pod comes or goes there.
+            if json!([text, errors]).to_string().contains("ERR_NETWORK_CHANGED") {
+                self.post("/refresh", json!({})).await?;
+                seen.clear();
+                return Ok(None);
+            }
+            seen.extend(errors);
+            ensure!(is_shown, "it shows {text}");
+            Ok(Some(std::mem::take(&mut seen)))
         })
         .await?;
-        let mut errors = self.errors().await?;
         // The browser's own idea, which no page links to.
         errors.retain(|error| !error["message"].to_string().contains("/favicon.ico"));
         ensure!(errors.is_empty(), "on the way to {words:?}: {errors:#?}");
