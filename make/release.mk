@@ -44,8 +44,10 @@ $(CACHE)/actionlint/.done:
 	@touch $@
 
 # $(call install-test,DIST,TEST FLAGS). Installs the last commit, not the working tree. Cargo moves the binary out of
-# the target directory, where other tests need it, so the build puts the working tree's back.
+# the target directory, where other tests need it, so the build puts the working tree's back. It also takes the files
+# of a git checkout to never change, and would link the crates of an earlier commit if their fingerprints were left.
 define install-test
+rm -rf $(CARGO_TARGET_DIR)/debug/.fingerprint/tidepool-*
 cargo install --locked --debug --force --bin tidepool --git file://$(CURDIR) --rev $$(git rev-parse HEAD) \
 	--root $(CARGO_TARGET_DIR)/installed tidepool
 cargo build --locked --bin tidepool
