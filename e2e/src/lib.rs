@@ -18,6 +18,7 @@ pub mod sandbox;
 pub mod simulated;
 pub mod startup;
 mod storage;
+pub mod submit;
 pub mod timed;
 pub mod tpch;
 pub mod wait;

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tidepool_e2e::command::{cluster_tool, output};
-use tidepool_e2e::{Namespace, paths, wait};
+use tidepool_e2e::submit::among_files;
+use tidepool_e2e::{Namespace, wait};
 
 use crate::{CLUSTER, with_cluster};
 
@@ -15,24 +15,10 @@ const SQL: &str = "\u{feff}CREATE TEMP VIEW t AS SELECT id FROM range(3);\r\n\
 const SQL_OUTPUT: &str =
     "total\tword\ttiny\tbytes\tnothing\ta\\tb;\n3\tit's\t0.0000001\t0A\tNULL\ta\\tb;\n\n";
 
-/// `tidepool submit` with these words, among these files. It returns the job's standard output, and an error has both streams.
+/// `tidepool submit` with these words, among these files.
 async fn submit(namespace: &Namespace, files: &[(&str, &str)], words: &str) -> Result<String> {
-    let folder = tempfile::tempdir()?;
-    for (name, text) in files {
-        std::fs::write(folder.path().join(name), text)?;
-    }
-    let mut command = cluster_tool(paths::tidepool())?;
-    command.current_dir(&folder).args([
-        "submit",
-        "--namespace",
-        &namespace.name,
-        "--cluster",
-        CLUSTER,
-        "--timeout=3m",
-    ]);
-    let printed = output(command.args(words.split(' ')), "").await;
-    namespace.note(&format!("{words} has {}", if printed.is_ok() { "succeeded" } else { "failed" }));
-    printed
+    let arguments = Vec::from_iter(["--timeout=3m"].into_iter().chain(words.split(' ')));
+    among_files(namespace, CLUSTER, files, &arguments).await
 }
 
 /// Checks the last line that `tidepool submit` says of a job that must fail, and returns all that it says.

@@ -8,8 +8,8 @@ mod tables;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tidepool_e2e::command::{cluster_tool, output};
 use tidepool_e2e::index::Index;
+use tidepool_e2e::submit::among_files;
 use tidepool_e2e::{Chart, Driver, Namespace, example, paths, wait};
 use tidepool_testkit::merged;
 
@@ -61,23 +61,9 @@ async fn metastore_sleeps(namespace: &Namespace) -> Result<()> {
     .await
 }
 
-/// `tidepool submit` of a file with this text. It returns the job's standard output, and an error has both streams.
+/// `tidepool submit` of a file with this text.
 async fn submit(namespace: &Namespace, name: &str, text: &str, arguments: &[&str]) -> Result<String> {
-    let folder = tempfile::tempdir()?;
-    std::fs::write(folder.path().join(name), text)?;
-    let mut command = cluster_tool(paths::tidepool())?;
-    command.current_dir(&folder).args([
-        "submit",
-        "--namespace",
-        &namespace.name,
-        "--cluster",
-        CLUSTER,
-        "--timeout=10m",
-        name,
-    ]);
-    let printed = output(command.args(arguments), "").await;
-    namespace.note(&format!("{name} has {}", if printed.is_ok() { "succeeded" } else { "failed" }));
-    printed
+    among_files(namespace, CLUSTER, &[(name, text)], &[&["--timeout=10m", name], arguments].concat()).await
 }
 
 /// The last line that `tidepool submit` says of a job that must fail.
